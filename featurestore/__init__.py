@@ -1,0 +1,1 @@
+"""Feast features as of each event, and live click rates."""

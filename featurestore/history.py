@@ -1,0 +1,60 @@
+"""The values of one view over time, and the as-of join."""
+
+import numpy as np
+import pyarrow as pa
+from numba import njit
+
+
+class History:
+    """Row i of `values` describes entity `ids[i]` at `time_ms[i]`, and was known from `known_ms[i]` on."""
+
+    def __init__(self, ids: np.ndarray, time_ms: np.ndarray, known_ms: np.ndarray, values: pa.Table) -> None:
+        self._time_ms = time_ms
+        self._values = values.combine_chunks()
+        usable_ms = np.maximum(time_ms, known_ms)
+        order = np.lexsort((known_ms, usable_ms, ids))
+        self._ids, self._usable_ms = ids[order], usable_ms[order]
+        self._newest = _newest_so_far(order, self._ids, time_ms)
+
+    @property
+    def last_ms(self) -> int | None:
+        return int(self._time_ms.max()) if len(self._time_ms) else None
+
+    def as_of(self, ids: np.ndarray, at_ms: np.ndarray, oldest_ms: np.ndarray) -> pa.Table:
+        """For each id, the newest values known at `at_ms`. Null if there are none from `oldest_ms` on."""
+        rows = _as_of(self._ids, self._usable_ms, self._newest, self._time_ms, ids, at_ms, oldest_ms)
+        return self._values.take(pa.array(rows, mask=rows < 0))
+
+
+@njit(cache=True, nogil=True)
+def _newest_so_far(order: np.ndarray, ids: np.ndarray, time_ms: np.ndarray) -> np.ndarray:
+    # A late correction of an old row must not displace a newer row.
+    newest = order.copy()
+    for i in range(1, len(order)):
+        if ids[i] == ids[i - 1] and time_ms[newest[i - 1]] > time_ms[order[i]]:
+            newest[i] = newest[i - 1]
+    return newest
+
+
+@njit(cache=True, nogil=True)
+def _as_of(
+    ids: np.ndarray,
+    usable_ms: np.ndarray,
+    newest: np.ndarray,
+    time_ms: np.ndarray,
+    wanted: np.ndarray,
+    at_ms: np.ndarray,
+    oldest_ms: np.ndarray,
+) -> np.ndarray:
+    rows = np.full(len(wanted), -1)
+    for i, wanted_id in enumerate(wanted):
+        low, high = 0, len(ids)
+        while low < high:
+            middle = (low + high) // 2
+            before = (ids[middle] < wanted_id) | (
+                (ids[middle] == wanted_id) & (usable_ms[middle] <= at_ms[i])
+            )
+            low, high = (middle + 1, high) if before else (low, middle)
+        if low and wanted_id and ids[low - 1] == wanted_id and time_ms[newest[low - 1]] >= oldest_ms[i]:
+            rows[i] = newest[low - 1]
+    return rows

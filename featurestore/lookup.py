@@ -1,0 +1,132 @@
+"""Three ways to attach a view's features to events: for a replay, for the daemon and for serving."""
+
+import time
+from collections.abc import Sequence
+from typing import Protocol
+
+import numpy as np
+import pyarrow as pa
+
+from featurestore.cache import OnlineCache
+from featurestore.errors import FeastError
+from featurestore.history import History
+from featurestore.view import NEVER, View
+
+# How far a view's history may trail its online values, beyond feast.delay.
+_HISTORY_LAG_MS = 10 * 60_000
+
+
+class Lookup(Protocol):
+    view: View
+
+    def read(self, keys: Sequence[pa.Array], time_ms: np.ndarray) -> pa.Table:
+        """One row of features for each event, null where the view has none."""
+
+
+class OfflineLookup:
+    """The values that were known `delay_ms` before each event."""
+
+    def __init__(self, view: View, delay_ms: int) -> None:
+        self.view = view
+        self._delay_ms = delay_ms
+        self._history: History | None = None
+        self._start_ms = 0
+        self.read_at_ms = 0
+
+    def read(self, keys: Sequence[pa.Array], time_ms: np.ndarray) -> pa.Table:
+        return self.as_of(self.history(time_ms), self.view.identify(keys), time_ms)
+
+    def as_of(self, history: History, ids: np.ndarray, time_ms: np.ndarray) -> pa.Table:
+        return history.as_of(ids, time_ms - self._delay_ms, _oldest_ms(self.view, time_ms))
+
+    def history(self, time_ms: np.ndarray) -> History:
+        """A history that reaches back far enough for these events."""
+        start_ms = int(_oldest_ms(self.view, time_ms).min())
+        if self._history is None or start_ms < self._start_ms:
+            # One TTL further back, so that events a little out of order need no second pull.
+            self._start_ms = start_ms - (self.view.ttl_ms or 0)
+            self.read_at_ms = _now_ms()
+            self._history, _ = self.view.read_history(self._start_ms if self.view.ttl_ms else None)
+        return self._history
+
+    def forget(self) -> None:
+        self._history = None
+
+
+class ServingLookup:
+    """The latest online values that are within their TTL."""
+
+    def __init__(self, view: View, cache_ms: int) -> None:
+        self.view = view
+        self._cache = OnlineCache(view, cache_ms)
+
+    def read(self, keys: Sequence[pa.Array], time_ms: np.ndarray) -> pa.Table:
+        return self._read_online(self.view.identify(keys), keys, time_ms)[1]
+
+    def _read_online(
+        self, ids: np.ndarray, keys: Sequence[pa.Array], time_ms: np.ndarray
+    ) -> tuple[np.ndarray, pa.Table]:
+        value_ms, values = self._cache.read(ids, keys)
+        expired = value_ms < _oldest_ms(self.view, time_ms)
+        if self.view.ttl_ms and expired.any():
+            values = values.take(pa.array(np.arange(len(ids)), mask=expired))
+        return value_ms, values
+
+
+class TrainingLookup(ServingLookup):
+    """Online values, but the history's wherever the online one is newer than the event."""
+
+    def __init__(self, view: View, cache_ms: int, delay_ms: int) -> None:
+        super().__init__(view, cache_ms)
+        self._cache_ms, self._delay_ms = cache_ms, delay_ms
+        self._offline = OfflineLookup(view, delay_ms)
+        view.read_online([pa.array(["0"]) for _ in view.keys])  # fails now if the store cannot be read
+        if view.is_streamed:
+            history, keys = view.read_history(None)
+            self._require_history(history, view.read_online([key[-1000:] for key in keys])[0])
+
+    def read(self, keys: Sequence[pa.Array], time_ms: np.ndarray) -> pa.Table:
+        ids = self.view.identify(keys)
+        value_ms, values = self._read_online(ids, keys, time_ms)
+        # Some online stores round their times down to the second.
+        newer = np.flatnonzero(value_ms + 999 * (value_ms % 1000 == 0) > time_ms - self._delay_ms)
+        if not len(newer):
+            return values
+        history = self._history_with(value_ms[newer], time_ms[newer])
+        older = self._offline.as_of(history, ids[newer], time_ms[newer])
+        rows = np.arange(len(ids))
+        rows[newer] = len(ids) + np.arange(len(newer))
+        return pa.concat_tables([values, older]).take(rows)
+
+    def _history_with(self, value_ms: np.ndarray, time_ms: np.ndarray) -> History:
+        """The history, pulled again if online values were written since, though not more often than the cache."""
+        history = self._offline.history(time_ms)
+        outdated = history.last_ms is None or value_ms.max() > history.last_ms
+        if outdated and (
+            _now_ms() >= self._offline.read_at_ms + self._cache_ms or self._lacks(history, value_ms)
+        ):
+            self._offline.forget()
+            history = self._offline.history(time_ms)
+        self._require_history(history, value_ms)
+        return history
+
+    def _lacks(self, history: History, value_ms: np.ndarray) -> bool:
+        if history.last_ms is None:
+            return True
+        return bool((value_ms > history.last_ms + self._delay_ms + _HISTORY_LAG_MS).any())
+
+    def _require_history(self, history: History, value_ms: np.ndarray) -> None:
+        if self._lacks(history, value_ms):
+            raise FeastError(
+                f"Feast view {self.view.name!r} is written online but keeps no history of it, so a value "
+                "pushed after a click would give the label away; log its features in the impression, "
+                "or push them to the offline store too"
+            )
+
+
+def _oldest_ms(view: View, time_ms: np.ndarray) -> np.ndarray:
+    return time_ms - view.ttl_ms if view.ttl_ms else np.full(len(time_ms), NEVER + 1)
+
+
+def _now_ms() -> int:
+    return time.time_ns() // 1_000_000

@@ -1,0 +1,1 @@
+"""Networks, the id table, kernels and the learner. Needs only torch, numpy, numba and triton."""

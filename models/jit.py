@@ -1,0 +1,15 @@
+"""How CPU kernels are compiled: cached on disk, and free of the GIL."""
+
+from collections.abc import Callable
+from typing import Any
+
+from numba import njit
+
+Compiler = Callable[[Callable[..., Any]], Callable[..., Any]]
+
+kernel: Compiler = njit(cache=True, nogil=True, error_model="numpy")
+
+# Sums may be reordered so that they vectorize. NaN and infinity keep their meaning: the gate looks for them.
+float_kernel: Compiler = njit(
+    cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract", "arcp", "nsz"}
+)

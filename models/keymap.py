@@ -1,0 +1,93 @@
+"""A growing hash map from 64-bit keys to integers, worked on in arrays."""
+
+import numpy as np
+
+from models.jit import kernel
+
+ABSENT = -1
+_MAX_LOAD = 0.7
+
+
+class KeyMap:
+    """Linear probing over `slots`, int64 [capacity, 2], which holds (key, value). Keys are hashes already."""
+
+    def __init__(self) -> None:
+        self.slots = np.zeros((1024, 2), np.int64)
+        self.size = 0
+
+    def get(self, keys: np.ndarray) -> np.ndarray:
+        """Each key's value, or ABSENT."""
+        return _get_all(self.slots, keys)
+
+    def put(self, keys: np.ndarray, values: np.ndarray) -> None:
+        self.reserve(len(keys))
+        self.size += _put_all(self.slots, keys, values)
+
+    def remove(self, keys: np.ndarray) -> None:
+        self.size -= _remove_all(self.slots, keys)
+
+    def reserve(self, extra: int) -> None:
+        """Make room for `extra` more keys."""
+        capacity = len(self.slots)
+        while self.size + extra > capacity * _MAX_LOAD:
+            capacity *= 2
+        if capacity > len(self.slots):
+            old, self.slots = self.slots, np.zeros((capacity, 2), np.int64)
+            _move_all(old, self.slots)
+
+
+@kernel
+def find_slot(slots: np.ndarray, key: int) -> int:
+    """The slot that holds `key`, or the empty one where it would go."""
+    mask = len(slots) - 1
+    slot = key & mask
+    while slots[slot, 0] != key and slots[slot, 0] != 0:
+        slot = (slot + 1) & mask
+    return slot
+
+
+@kernel
+def _get_all(slots: np.ndarray, keys: np.ndarray) -> np.ndarray:
+    values = np.empty(len(keys), np.int64)
+    for i in range(len(keys)):
+        slot = find_slot(slots, keys[i])
+        values[i] = slots[slot, 1] if slots[slot, 0] else ABSENT
+    return values
+
+
+@kernel
+def _put_all(slots: np.ndarray, keys: np.ndarray, values: np.ndarray) -> int:
+    added = 0
+    for i in range(len(keys)):
+        slot = find_slot(slots, keys[i])
+        added += slots[slot, 0] == 0
+        slots[slot, 0], slots[slot, 1] = keys[i], values[i]
+    return added
+
+
+@kernel
+def _move_all(old: np.ndarray, slots: np.ndarray) -> None:
+    for i in range(len(old)):
+        if old[i, 0]:
+            slot = find_slot(slots, old[i, 0])
+            slots[slot, 0], slots[slot, 1] = old[i, 0], old[i, 1]
+
+
+@kernel
+def _remove_all(slots: np.ndarray, keys: np.ndarray) -> int:
+    mask = len(slots) - 1
+    removed = 0
+    for key in keys:
+        hole = find_slot(slots, key)
+        if slots[hole, 0] == 0:
+            continue
+        removed += 1
+        # Later keys of the run move back into the hole, so no tombstones pile up.
+        slot = (hole + 1) & mask
+        while slots[slot, 0]:
+            if (slot - slots[slot, 0]) & mask >= (slot - hole) & mask:
+                slots[hole, 0], slots[hole, 1] = slots[slot, 0], slots[slot, 1]
+                hole = slot
+            slot = (slot + 1) & mask
+        slots[hole, 0] = 0
+    return removed

@@ -1,0 +1,116 @@
+"""The model in training: it admits ids, steps through labelled samples and says what changed."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+
+from models.admission import MINUTE_MS, Admission, Budget
+from models.config import Architecture, TrainConfig
+from models.graphed_step import GraphedStep
+from models.hashing import mix
+from models.jit import kernel
+from models.keymap import ABSENT
+from models.model import Model, Weights, choose_device
+from models.samples import Samples
+from models.step import Step
+from models.table import Column
+
+_FIRST_DEVIATION = 0.01
+_CHUNK_KEYS = 1 << 19  # looked up at a time: enough to spread the overhead, few enough to stay in cache
+
+
+class Learner:
+    def __init__(
+        self,
+        architecture: Architecture,
+        config: TrainConfig,
+        budget: Budget = Budget(),  # noqa: B008 (frozen)
+        shared: Mapping[str, Column] = {},
+    ) -> None:
+        device = choose_device(config.device)
+        self._private = {"squares": Column(2, device=device), "seen_minute": Column(1, torch.int32)}
+        self.model = Model(architecture, device, config.seed, shared, self._private)
+        self._seed = config.seed
+        self._admission = Admission(budget)
+        self._step = (GraphedStep if device.type == "cuda" else Step)(self.model, config)
+
+    def fit(self, samples: Samples, labels: np.ndarray, now_ms: int) -> np.ndarray:
+        """Train on the samples in order. Returns each one's logit from just before its own step."""
+        if not len(samples):
+            return np.empty(0, np.float32)
+        batch_size = self._step.batch_size
+        keys_per_batch = batch_size * max(len(samples.keys) // len(samples), 1)
+        size = batch_size * max(_CHUNK_KEYS // keys_per_batch, 1)
+        logits = []
+        self.model.network.train()
+        for start in range(0, len(samples), size):
+            chunk = samples[start : start + size]
+            rows = self.claim_rows(chunk.keys, now_ms).astype(np.int32)
+            targets = labels[start : start + size].astype(np.float32)
+            logits.append(self._step.run(rows, chunk.bag_starts(), targets))
+        self.model.network.eval()
+        return torch.cat(logits).cpu().numpy()
+
+    def claim_rows(self, keys: np.ndarray, now_ms: int, admit: bool = True) -> np.ndarray:
+        """The rows of keys that are about to change. A key that is not admitted yet gets ABSENT."""
+        table = self.model.table
+        rows = table.find(keys)
+        unknown = np.flatnonzero(rows == ABSENT)
+        if admit and len(unknown):
+            admitted = self._admission.admit(keys[unknown], len(table))
+            first_weights = _first_weights(admitted, self._seed, self.model.shape.dim)
+            table.write("embedding", table.add(admitted), first_weights)
+            rows[unknown] = table.find(keys[unknown])
+        _touch(rows, table.flat("changed"), table.flat("seen_minute"), now_ms // MINUTE_MS)
+        return rows
+
+    def evict(self, now_ms: int) -> np.ndarray:
+        """Drop stale ids, and return their keys."""
+        keys = self._admission.stale(self.model.table, now_ms)
+        self.model.table.remove(keys)
+        return keys
+
+    def reset_to(self, weights: Weights, now_ms: int) -> None:
+        """Take over `weights`, and forget what the optimizers knew about them."""
+        rows = self.model.load(weights)
+        self.model.table.write("squares", rows, np.zeros((len(rows), 2), np.float32))
+        self.model.table.flat("seen_minute")[rows] = now_ms // MINUTE_MS
+        self._step.adam.reset()
+
+    def state(self) -> dict[str, Any]:
+        return {
+            "weights": self.model.export(),
+            "private": {name: self.model.table.read(name) for name in self._private},
+            "adam": self._step.adam.state(),
+            "admission": self._admission.state(),
+        }
+
+    def restore(self, state: dict[str, Any]) -> None:
+        rows = self.model.load(state["weights"])
+        for name in self._private:
+            self.model.table.write(name, rows, state["private"][name])
+        if state["adam"]:
+            self._step.adam.restore(state["adam"])
+        self._admission.restore(state["admission"])
+
+
+@kernel
+def _first_weights(keys: np.ndarray, seed: int, dim: int) -> np.ndarray:
+    """float32 [keys, dim + 1]: uniform embeddings that depend on the key and the seed alone, and weights of 0."""
+    rows = np.zeros((len(keys), dim + 1), np.float32)
+    scale = _FIRST_DEVIATION * np.sqrt(3.0) / 2.0**63
+    for i in range(len(keys)):
+        salt = mix(seed, keys[i])
+        for k in range(dim):
+            rows[i, k] = mix(salt, k) * scale
+    return rows
+
+
+@kernel
+def _touch(rows: np.ndarray, changed: np.ndarray, seen_minute: np.ndarray, minute: int) -> None:
+    for row in rows:
+        if row != ABSENT:
+            changed[row] = True
+            seen_minute[row] = minute

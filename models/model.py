@@ -1,0 +1,137 @@
+"""A table of ids and a network: all that scoring needs."""
+
+import hashlib
+from collections.abc import Iterator, Mapping
+from typing import Any, TypedDict
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from models import kernels
+from models.config import Architecture, ModelError
+from models.keymap import ABSENT
+from models.networks import network_class
+from models.samples import Samples
+from models.table import NO_KEYS, Column, Table
+
+_SCORING_ROWS = {"cpu": 1024, "cuda": 16_384}
+
+
+class Weights(TypedDict):
+    """A whole model, or what changed in one: drop `removed`, then set the rows of `keys`."""
+
+    keys: np.ndarray
+    rows: dict[str, np.ndarray]
+    removed: np.ndarray
+    dense: dict[str, np.ndarray]
+
+
+def choose_device(name: str) -> torch.device:
+    if name == "auto":
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    kind, _, index = name.partition(":")
+    if name != "cpu" and not (kind == "cuda" and (index or "0").isdigit()):
+        raise ModelError(f"train.device is {name!r}; use auto, cpu, cuda or cuda:N")
+    if kind == "cuda" and int(index or 0) >= torch.cuda.device_count():
+        raise ModelError(f"train.device is {name!r}, but this machine has no such GPU; use auto or cpu")
+    return torch.device(name)
+
+
+def build_network(architecture: Architecture, seed: int) -> nn.Module:
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        return network_class(architecture.name)(architecture.shape, **architecture.options)
+
+
+class Model:
+    """`shared` columns travel in `Weights` beside the embeddings. `private` ones stay with this model."""
+
+    def __init__(
+        self,
+        architecture: Architecture,
+        device: torch.device,
+        seed: int = 0,
+        shared: Mapping[str, Column] = {},
+        private: Mapping[str, Column] = {},
+    ) -> None:
+        self.shape = architecture.shape
+        self.device = device
+        self.kernels = kernels.for_device(device)
+        self.network = build_network(architecture, seed).to(device).eval()
+        self.dense = self.network.state_dict()
+        columns = {"embedding": Column(self.shape.dim + 1, device=device), **shared}
+        self._shared = list(columns)
+        self.table = Table({**columns, **private})
+
+    def gather(self, rows: Tensor, starts: Tensor) -> tuple[Tensor, Tensor]:
+        """The network's inputs, for bags of table rows."""
+        all_fields = self.shape.fields + self.shape.wide_fields
+        batch = (len(starts) - 1) // all_fields
+        embeddings = torch.empty(batch, self.shape.fields, self.shape.dim, device=self.device)
+        weights = torch.empty(batch, all_fields, device=self.device)
+        self.kernels.gather(self.table["embedding"], rows, starts, embeddings, weights)
+        return embeddings, weights
+
+    def look_up(self, samples: Samples) -> Iterator[tuple[Tensor, Tensor]]:
+        """The network's inputs, a batch at a time."""
+        size = _SCORING_ROWS[self.device.type]
+        for start in range(0, len(samples), size):
+            batch = samples[start : start + size]
+            rows, starts = self.table.find(batch.keys).astype(np.int32), batch.bag_starts()
+            yield self.gather(
+                torch.from_numpy(rows).to(self.device), torch.from_numpy(starts).to(self.device)
+            )
+
+    @torch.inference_mode()
+    def logits(self, samples: Samples) -> np.ndarray:
+        if not len(samples):
+            return np.empty(0, np.float32)
+        return torch.cat([self.network(*inputs) for inputs in self.look_up(samples)]).cpu().numpy()
+
+    def export(self, rows: np.ndarray | None = None, removed: np.ndarray = NO_KEYS) -> Weights:
+        """A copy of the network and of some rows, or of all."""
+        return {
+            "keys": self.table.read("key", rows)[:, 0],
+            "rows": {name: self.table.read(name, rows) for name in self._shared},
+            "removed": removed,
+            "dense": {name: value.to("cpu", copy=True).numpy() for name, value in self.dense.items()},
+        }
+
+    def export_changes(self) -> Weights:
+        return self.export(*self.table.changes())
+
+    def export_keys(self, keys: np.ndarray) -> Weights:
+        """What makes another model agree with this one on `keys`."""
+        rows = self.table.find(keys)
+        return self.export(rows[rows != ABSENT], removed=keys[rows == ABSENT])
+
+    def load(self, weights: Weights) -> np.ndarray:
+        """Apply `weights`, and return the rows that were set."""
+        self.table.remove(weights["removed"])
+        rows = self.table.find(weights["keys"])
+        new = np.flatnonzero(rows == ABSENT)
+        if len(new):
+            rows[new] = self.table.add(weights["keys"][new])
+        for name in self._shared:
+            self.table.write(name, rows, weights["rows"][name])
+        self.table.flat("changed")[rows] = True
+        for name, value in self.dense.items():
+            value.copy_(torch.from_numpy(weights["dense"][name]))
+        return rows
+
+    def digest(self) -> str:
+        """SHA-256 of the rows in key order, then of the network."""
+        digest = hashlib.sha256()
+        order = np.argsort(self.table.flat("key"))
+        for name in ("key", *sorted(self._shared)):
+            for start in range(0, len(order), 65_536):
+                digest.update(self.table.read(name, order[start : start + 65_536]).tobytes())
+        for name in sorted(self.dense):
+            digest.update(self.dense[name].cpu().numpy().tobytes())
+        return digest.hexdigest()
+
+
+def all_finite(weights: Weights) -> bool:
+    arrays: list[Any] = [*weights["rows"].values(), *weights["dense"].values()]
+    return all(np.isfinite(array).all() for array in arrays)

@@ -1,0 +1,1 @@
+"""From topics or files to published versions: decoding, the join, the loop, state and the ranker."""

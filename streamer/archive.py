@@ -1,0 +1,57 @@
+"""The file format of snapshots and versions: nested JSON with arrays, in one safetensors file."""
+
+import json
+import zlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save_file
+
+from streamer.errors import UserError
+
+FORMAT = 1
+_ARRAY = "$array"
+
+
+class CorruptError(UserError):
+    pass
+
+
+def write_archive(path: Path, content: Any) -> None:
+    arrays: dict[str, np.ndarray] = {}
+
+    def set_aside(array: np.ndarray) -> dict[str, str]:
+        name = str(len(arrays))
+        arrays[name] = np.require(array, requirements="C")
+        return {_ARRAY: name}
+
+    text = json.dumps(content, default=set_aside)
+    try:
+        save_file(arrays, path, {"format": str(FORMAT), "content": text, "crc32": _checksum(text, arrays)})
+    except SafetensorError as error:
+        raise OSError(str(error)) from error
+
+
+def read_archive(path: Path, name: str) -> Any:
+    """`name` stands for the file in messages."""
+    try:
+        with safe_open(path, "numpy") as file:
+            header, arrays = file.metadata(), file.get_tensors()
+        text, checksum, number = header["content"], header["crc32"], int(header["format"])
+    except (SafetensorError, KeyError, TypeError, ValueError) as error:
+        raise CorruptError(f"{name} is cut short or corrupt ({error})") from error
+    if number > FORMAT:
+        raise UserError(f"{name} has format {number}, which needs a newer freshrank")
+    if checksum != _checksum(text, arrays):
+        raise CorruptError(f"{name} is corrupt: its checksum is wrong")
+    return json.loads(text, object_hook=lambda node: arrays[node[_ARRAY]] if _ARRAY in node else node)
+
+
+def _checksum(text: str, arrays: dict[str, np.ndarray]) -> str:
+    checksum = zlib.crc32(text.encode())
+    for name, array in sorted(arrays.items()):
+        checksum = zlib.crc32(f"{name}{array.dtype}{array.shape}".encode(), checksum)
+        checksum = zlib.crc32(array.reshape(-1).view(np.uint8).data, checksum)
+    return f"{checksum:08x}"

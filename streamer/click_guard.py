@@ -1,0 +1,103 @@
+"""Notices lost clicks, so that they do not teach "nobody clicks"."""
+
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import numpy as np
+
+from streamer.alarms import Alarms
+from streamer.events import END_OF_TIME, Events
+from streamer.units import format_time
+
+_EXPECTED, _FEWEST = 30, 10  # positives in the look-back
+_HOUR_MS = 3_600_000
+_NEW_LEVEL_MS = 3 * _HOUR_MS
+# The usual rate forgets by half over six hours or 300 positives, whichever takes longer.
+_HALF_LIFE_MS, _HALF_LIFE_POSITIVES = 6 * _HOUR_MS, 300
+
+
+@dataclass
+class _Memory:
+    first_click_ms: int = END_OF_TIME
+    released: int = 0
+    latest_positives: list[int] = field(default_factory=list)  # their numbers among the released
+    usual_impressions: float = 0
+    usual_positives: float = 0
+    judged_ms: int = 0
+    # While clicks are missing: since when they have come at a low level, and how many.
+    low_since_ms: int | None = None
+    low_impressions: int = 0
+    low_positives: int = 0
+    last_positive_ms: int = 0
+
+
+class ClickGuard:
+    def __init__(self, alarms: Alarms) -> None:
+        self._alarms = alarms
+        self._memory = _Memory()
+
+    def see_clicks(self, clicks: Events) -> None:
+        if len(clicks):
+            self._memory.first_click_ms = min(self._memory.first_click_ms, int(clicks.due_ms[0]))
+
+    def trusted(self, closed_ms: np.ndarray, labels: np.ndarray, now_ms: int) -> np.ndarray:
+        """Which of a tick's released impressions have labels that can be believed."""
+        trusted = closed_ms >= self._memory.first_click_ms
+        if trusted.any() and self._clicks_are_lost(labels[trusted], now_ms):
+            trusted[:] = False
+            rate = self._memory.usual_positives / self._memory.usual_impressions
+            self._alarms.update(
+                "clicks_lost",
+                f"at {format_time(now_ms)}, under a third of the usual clicks ({rate:.2%} of impressions) "
+                "find their impression; training waits until they are back",
+            )
+        elif trusted.any():
+            self._alarms.update("clicks_lost", None)
+        return trusted
+
+    def _clicks_are_lost(self, labels: np.ndarray, now_ms: int) -> bool:
+        memory = self._memory
+        positives = np.flatnonzero(labels)
+        memory.latest_positives += (memory.released + positives[-_FEWEST:]).tolist()
+        del memory.latest_positives[:-_FEWEST]
+        memory.released += len(labels)
+        if not self._too_few(len(labels), len(positives)):
+            forgotten = min(
+                (now_ms - memory.judged_ms) / _HALF_LIFE_MS, len(positives) / _HALF_LIFE_POSITIVES
+            )
+            memory.usual_impressions = memory.usual_impressions * 0.5**forgotten + len(labels)
+            memory.usual_positives = memory.usual_positives * 0.5**forgotten + len(positives)
+        elif self._is_new_level(len(labels), len(positives), now_ms):
+            memory.usual_impressions, memory.usual_positives = memory.low_impressions, memory.low_positives
+        else:
+            return True
+        memory.low_since_ms, memory.judged_ms = None, now_ms
+        return False
+
+    def _too_few(self, impressions: int, positives: int) -> bool:
+        memory = self._memory
+        if memory.usual_positives < _EXPECTED:
+            return False
+        look_back = _EXPECTED * memory.usual_impressions / memory.usual_positives
+        # A tick longer than the look-back is also judged whole: an outage may end just before it does.
+        if impressions > look_back and positives < impressions / look_back * _FEWEST:
+            return True
+        return memory.released - memory.latest_positives[0] > look_back
+
+    def _is_new_level(self, impressions: int, positives: int, now_ms: int) -> bool:
+        memory = self._memory
+        if memory.low_since_ms is None or now_ms - memory.last_positive_ms > _HOUR_MS:
+            memory.low_since_ms, memory.low_impressions, memory.low_positives = now_ms, 0, 0
+            memory.last_positive_ms = now_ms
+        memory.low_impressions += impressions
+        memory.low_positives += positives
+        if not positives:
+            return False
+        memory.last_positive_ms = now_ms
+        return now_ms - memory.low_since_ms >= _NEW_LEVEL_MS and memory.low_positives >= _EXPECTED
+
+    def state(self) -> dict[str, Any]:
+        return asdict(self._memory)
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self._memory = _Memory(**state)

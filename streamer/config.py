@@ -1,0 +1,146 @@
+"""Every setting, with its default. `streamer.config_file` reads them from YAML."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ByteSize, ConfigDict, Field, model_validator
+
+from models.config import TrainConfig
+from models.networks import NETWORKS
+from streamer.errors import suggestion
+from streamer.units import parse_duration_ms
+
+
+def _listed(value: object) -> object:
+    return [value] if isinstance(value, str | int) else value
+
+
+Duration = Annotated[int, BeforeValidator(parse_duration_ms)]
+Name = Annotated[str, Field(min_length=1)]
+Names = Annotated[tuple[Name, ...], BeforeValidator(_listed)]
+Topic = Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]{1,249}$")]
+Kind = Literal["categorical", "numeric", "multi"]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
+
+
+class StreamConfig(Section):
+    topic: Topic | None = None
+    time: Name
+    time_format: Name | None = None
+    optional: Names = ()
+
+
+class JoinConfig(Section):
+    key: Annotated[Names, Field(min_length=1)]
+    window_ms: Duration = Field(alias="window", gt=0)
+    lateness_ms: Duration = Field(alias="lateness", default=parse_duration_ms("10s"))
+    idle_ms: Duration = Field(alias="idle", default=parse_duration_ms("30s"), gt=0)
+    labels: Literal["wait"] = "wait"
+
+
+class FeastConfig(Section):
+    repo: Path
+    delay_ms: Duration = Field(alias="delay", default=0)
+    cache_ms: Duration = Field(alias="cache", default=parse_duration_ms("30s"))
+    entities: dict[Name, Name] = {}
+
+
+class ModelConfig(Section):
+    """Keys beyond these are the options of the chosen network."""
+
+    model_config = ConfigDict(extra="allow")
+
+    name: str = "deepfm"
+    dim: int = Field(default=16, ge=1, le=1024)
+    layers: Annotated[tuple[Annotated[int, Field(ge=1, le=16_384)], ...], BeforeValidator(_listed)] = (
+        128,
+        64,
+    )
+    crosses: tuple[tuple[Name, Name], ...] | None = None
+
+    @model_validator(mode="after")
+    def _known_name(self) -> Self:
+        if self.name not in NETWORKS:
+            raise ValueError(f"there is no model named {self.name!r}; {suggestion(self.name, NETWORKS)}")
+        return self
+
+
+class IdsConfig(Section):
+    memory: ByteSize = Field(default=ByteSize(4 * 2**30), ge=2**16)
+    expire_after_ms: Duration = Field(alias="expire_after", default=parse_duration_ms("30d"), ge=60_000)
+
+
+class PublishConfig(Section):
+    topic: Topic = "model-versions"
+    every_ms: Duration = Field(alias="every", default=parse_duration_ms("1m"), gt=0)
+    keep: int = Field(default=100, ge=1)
+
+
+class RejectsConfig(Section):
+    topic: Topic = "freshrank-rejects"
+
+
+class SnapshotConfig(Section):
+    every_ms: Duration = Field(alias="every", default=parse_duration_ms("5m"), gt=0)
+    keep: int = Field(default=3, ge=2)
+
+
+class Config(Section):
+    kafka: dict[str, Any] = {}
+    impressions: StreamConfig
+    clicks: StreamConfig
+    join: JoinConfig
+    user: Name
+    item: Name
+    features: dict[Name, Kind]
+    feast: FeastConfig | None = None
+    rates: bool | tuple[Annotated[Names, Field(min_length=1, max_length=2)], ...] = True
+    model: ModelConfig = ModelConfig()
+    train: TrainConfig = TrainConfig()
+    ids: IdsConfig = IdsConfig()
+    publish: PublishConfig = PublishConfig()
+    rejects: RejectsConfig = RejectsConfig()
+    snapshot: SnapshotConfig = SnapshotConfig()
+    state: Name = "state"
+
+    @property
+    def kinds(self) -> dict[str, Kind]:
+        """All features, by name. The user and the item are among them even if they are not listed."""
+        listed: dict[str, Kind] = {self.user: "categorical", self.item: "categorical", **self.features}
+        return dict(sorted(listed.items()))
+
+    @property
+    def streams(self) -> dict[str, StreamConfig]:
+        return {"impressions": self.impressions, "clicks": self.clicks}
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        kinds = self.kinds
+        if self.user == self.item:
+            raise ValueError(f"user and item are both {self.user!r}")
+        for name in (self.user, self.item):
+            if kinds[name] != "categorical":
+                raise ValueError(f"features.{name} must be categorical, as it is the user or the item")
+        for name in kinds:
+            if ":" in name and self.feast is None:
+                raise ValueError(f"features.{name} comes from Feast, so feast.repo must be set")
+        groups = {
+            "rates": () if isinstance(self.rates, bool) else self.rates,
+            "model.crosses": self.model.crosses,
+        }
+        for setting, group in groups.items():
+            for name in (name for names in group or () for name in names if name not in kinds):
+                raise ValueError(f"{setting} names {name!r}, which is no feature; {suggestion(name, kinds)}")
+        topics = [
+            t
+            for t in (self.impressions.topic, self.clicks.topic, self.publish.topic, self.rejects.topic)
+            if t
+        ]
+        for topic in (topic for topic in topics if topics.count(topic) > 1):
+            raise ValueError(
+                f"topic {topic!r} is named twice; impressions, clicks, publish and rejects each need their own"
+            )
+        return self

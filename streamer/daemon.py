@@ -1,0 +1,194 @@
+"""`freshrank run`: the loop between Kafka and the store."""
+
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from functools import partial
+from typing import Any
+
+from kafka import OffsetAndMetadata, TopicPartition
+
+from featurestore.lookup import TrainingLookup
+from streamer.alarms import Alarms, log
+from streamer.background import BackgroundReader
+from streamer.config import Config
+from streamer.encoding import Encoder
+from streamer.errors import UnavailableError, UserError
+from streamer.fitting import fixed_settings, refit_events, require_fit
+from streamer.intake import Intake, Mode, Stretch, decoders_for
+from streamer.kafka_clients import TIMEOUT_MS, Kafka, topic_of
+from streamer.kafka_source import KafkaSource, Offsets
+from streamer.ownership import own
+from streamer.publisher import Publisher
+from streamer.schema import Schema
+from streamer.snapshots import load_snapshot, save_snapshot
+from streamer.store import Store
+from streamer.summary import describe
+from streamer.versions import Versions
+from streamer.worker import Worker
+
+_REPORT_EVERY_S, _REQUESTS_EVERY_S = 60, 2
+
+
+def run(config: Config, mode: Mode = Mode.FOLLOW, skip_lost: bool = False) -> dict[str, Any]:
+    """Run until the mode's end, SIGTERM or SIGINT. Returns the summary."""
+    store = Store(config.state)
+    Kafka(config)  # wrong settings fail before anything is written
+    with ExitStack() as stack:
+        check_owner = stack.enter_context(own(store))
+        snapshot = load_snapshot(store)
+        if snapshot:
+            require_fit(snapshot, config)
+        reader = BackgroundReader(
+            partial(read_topics, config, mode, skip_lost, _intake_state(snapshot, config))
+        )
+        stack.enter_context(reader)
+        stack.enter_context(_on_signals(reader.stop))
+        publisher = stack.enter_context(closing(Publisher(config, Versions(store), check_owner)))
+        daemon = Daemon(config, store, publisher, check_owner, snapshot)
+        del snapshot
+        for stretch in reader:
+            daemon.take(stretch)
+        return daemon.finish()
+
+
+class Daemon:
+    def __init__(
+        self, config: Config, store: Store, publisher: Publisher, check_owner: Callable[[], None],
+        snapshot: dict[str, Any] | None,
+    ) -> None:  # fmt: skip
+        from streamer.loop import Loop  # torch loads while the reader starts
+
+        self._config, self._store, self._publisher, self._check_owner = config, store, publisher, check_owner
+        self._versions = Versions(store)
+        self._loop = Loop(config)
+        self._alarms = Alarms()
+        self._snapshotter = Worker(self._alarms, "snapshots_fail")
+        self._last_reset: str | None = None
+        self._reported_at, self._asked_at = time.monotonic(), 0.0
+        if snapshot:
+            self._loop.restore(snapshot["loop"], Schema.model_validate(snapshot["schema"]))
+            self._last_reset = snapshot["last_reset"]
+            log.info(
+                "resumed from a snapshot, with %s impressions trained", f"{self._loop.counts['trained']:,}"
+            )
+
+    def take(self, stretch: Stretch) -> None:
+        self._follow_requests()
+        self._loop.advance(stretch)
+        if stretch.checkpoint and (stretch.last or not self._snapshotter.busy):
+            self._snapshot(stretch.checkpoint)
+        self._publisher.offer(self._loop, stretch.caught_up)
+        if time.monotonic() - self._reported_at > _REPORT_EVERY_S:
+            self._reported_at = time.monotonic()
+            log.info("%s", describe(self._loop.summary()))
+
+    def finish(self) -> dict[str, Any]:
+        self._snapshotter.finish()
+        self._publisher.finish(self._loop)
+        summary = self._loop.final_summary()
+        summary["alarms"] = sorted({*summary["alarms"], *self._alarms.raised, *self._publisher.alarms.raised})
+        return summary
+
+    def _snapshot(self, intake: dict[str, Any]) -> None:
+        """The order is the one in docs/safety.md. A crash after any step loses nothing."""
+        self._snapshotter.finish()
+        state = {
+            "settings": fixed_settings(self._config),
+            "schema": self._loop.schema.model_dump(mode="json"),
+            "intake": intake,
+            "loop": self._loop.state(),
+            "last_reset": self._last_reset,
+        }
+        self._snapshotter.start(
+            self._check_owner,
+            partial(save_snapshot, self._store, state, self._config.snapshot.keep),
+            partial(self._versions.drop_reset_request, self._last_reset or ""),
+            partial(commit_offsets, self._config, intake["offsets"]),
+        )
+
+    def _follow_requests(self) -> None:
+        """Carry out `freshrank rollback --reset-learner`."""
+        from streamer.subscriber import load_version
+
+        if time.monotonic() - self._asked_at < _REQUESTS_EVERY_S:
+            return
+        try:
+            request = self._versions.reset_request()
+            if request and request["id"] != self._last_reset:
+                earlier = load_version(self._versions, request["version"], self._loop.live.model.device).live
+                self._loop.restart_from(earlier.model.export(), earlier.schema)
+                self._publisher.start_new_chain()
+                self._last_reset = request["id"]
+                log.warning("training restarts from version %d", request["version"])
+            self._alarms.update("reset_fails", None)
+        except UserError as error:
+            self._alarms.update(
+                "reset_fails", f"cannot look for or carry out a reset of the learner: {error}"
+            )
+        self._asked_at = time.monotonic()
+
+
+def read_topics(
+    config: Config, mode: Mode, skip_lost: bool, state: dict[str, Any] | None, stopping: Callable[[], bool]
+) -> Iterator[Stretch]:
+    feast = config.feast
+    lookup = partial(
+        TrainingLookup, cache_ms=feast.cache_ms if feast else 0, delay_ms=feast.delay_ms if feast else 0
+    )
+    decoders = decoders_for(config, Encoder(config.kinds, feast, lookup))
+    fields = {stream: decoder.fields for stream, decoder in decoders.items()}
+    offsets = state["offsets"] if state else None
+    source = KafkaSource(config, fields, offsets, follow=mode is Mode.FOLLOW, skip_lost=skip_lost)
+    log.info("reading %s", " and ".join(f"{n} partitions of {s}" for s, n in source.partitions().items()))
+    yield from Intake(config, mode, decoders, source, stopping, state).stretches()
+
+
+def commit_offsets(config: Config, offsets: Offsets) -> None:
+    """For lag monitors alone, so a failure is only logged: the snapshot's offsets are the truth."""
+    kafka = Kafka(config)
+    positions = {
+        TopicPartition(topic_of(config, stream), number): OffsetAndMetadata(offset, "", -1)
+        for stream in offsets
+        for number, offset in enumerate(offsets[stream])
+    }
+    try:
+        with kafka.reaching("commit the offsets"), closing(kafka.consumer(group_id=kafka.group)) as consumer:
+            consumer.assign(list(positions))
+            consumer.commit(positions, TIMEOUT_MS)
+    except UnavailableError as error:
+        log.warning("%s", error)
+
+
+def _intake_state(snapshot: dict[str, Any] | None, config: Config) -> dict[str, Any] | None:
+    if snapshot is None:
+        return None
+    queues = snapshot["intake"]["timeline"]["queues"]
+    queues["impressions"] = refit_events(
+        queues["impressions"], list(snapshot["schema"]["features"]), list(config.kinds)
+    )
+    return snapshot["intake"]
+
+
+@contextmanager
+def _on_signals(stop: Callable[[], None]) -> Iterator[None]:
+    """The first signal stops the daemon in good order. A second one has its usual effect."""
+    numbers = (signal.SIGTERM, signal.SIGINT) if threading.current_thread() is threading.main_thread() else ()
+    before = {number: signal.getsignal(number) for number in numbers}
+
+    def restore() -> None:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+    def handle(*_: object) -> None:
+        restore()
+        stop()
+
+    for number in numbers:
+        signal.signal(number, handle)
+    try:
+        yield
+    finally:
+        restore()

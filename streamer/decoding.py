@@ -1,0 +1,113 @@
+"""Blocks of rows, from a topic or a file, to events and rejects."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from models.samples import Samples
+from streamer.config import Config
+from streamer.encoding import Encoder, Problems
+from streamer.events import Events
+from streamer.ids import hash_ids, identify
+
+MAX_AHEAD_MS = 3_600_000
+_REJECTED_BYTES = 10_000  # of a message that is copied into its reject
+
+Reject = dict[str, Any]
+
+
+@dataclass
+class Block:
+    """Rows of one stream, each partition's in their order.
+
+    `table` has f0, f1, ... for the decoder's fields, `time_ms`, and `problem` for a row that is unreadable.
+    """
+
+    stream: str
+    table: pa.Table
+    partitions: np.ndarray
+    origins: np.ndarray
+    received_ms: np.ndarray
+    messages: pa.Array
+
+
+def stream_fields(config: Config, stream: str, features: Sequence[str] = ()) -> list[str]:
+    """The fields to read from a stream, the time first."""
+    return list(dict.fromkeys([config.streams[stream].time, *config.join.key, *features]))
+
+
+class Decoder:
+    """Clicks have no features, and so no encoder."""
+
+    def __init__(self, config: Config, stream: str, encoder: Encoder | None) -> None:
+        self._stream, self._key, self._encoder = stream, config.join.key, encoder
+        self.fields = stream_fields(config, stream, encoder.fields if encoder else ())
+
+    def decode(self, block: Block) -> tuple[Events, np.ndarray, list[Reject]]:
+        """The good rows, their partitions, and the bad rows."""
+        columns = {name: block.table[f"f{i}"].combine_chunks() for i, name in enumerate(self.fields)}
+        time_ms = block.table["time_ms"].fill_null(-1).to_numpy()
+        key = identify([columns[name] for name in self._key])
+        unreadable = block.table["problem"].is_valid().to_numpy(zero_copy_only=False)
+        bad = unreadable | (time_ms < 0) | (time_ms > block.received_ms + MAX_AHEAD_MS) | (key == 0)
+        problems = self._explain(np.flatnonzero(bad), block, columns)
+        good = np.flatnonzero(~bad)
+        samples = Samples.empty(len(good), 0)
+        if self._encoder and len(good):
+            kept = {name: column.take(good) for name, column in columns.items()} if problems else columns
+            samples, bad_values = self._encoder.encode(kept, time_ms[good])
+            if bad_values:
+                problems |= {int(good[row]): reason for row, reason in bad_values.items()}
+                fine = np.delete(np.arange(len(good)), list(bad_values))
+                good, samples = good[fine], samples[fine]
+        events = Events.of(time_ms[good], key[good], block.origins[good], samples)
+        return events, block.partitions[good], self._rejects(problems, block, columns)
+
+    def _explain(self, rows: np.ndarray, block: Block, columns: dict[str, pa.Array]) -> Problems:
+        if not len(rows):
+            return {}
+        table, time = block.table.take(rows), self.fields[0]
+        missing = np.array([hash_ids(columns[name].take(rows)) == 0 for name in self._key])
+        times = zip(table["f0"].cast(pa.string()).to_pylist(), table["time_ms"].to_pylist(), strict=True)
+        reasons = table["problem"].to_pylist()
+        for i, (text, time_ms) in enumerate(times):
+            if reasons[i]:
+                continue
+            if text is None:
+                reasons[i] = f"the time field {time!r} is missing"
+            elif time_ms is None or time_ms < 0:
+                reasons[i] = (
+                    f"{time} is {text[:80]!r}, which is no ISO 8601 time and no epoch number of a sure unit; "
+                    f"{self._stream}.time_format can name a unit (s, ms, us, ns) or a pattern (%d/%m/%Y %H:%M:%S)"
+                )
+            elif missing[:, i].any():
+                reasons[i] = f"the key field {self._key[missing[:, i].argmax()]!r} is missing"
+            else:
+                reasons[i] = f"{time} is {text!r}, over an hour in the future"
+        return dict(zip(rows.tolist(), reasons, strict=True))
+
+    def _rejects(self, problems: Problems, block: Block, columns: dict[str, pa.Array]) -> list[Reject]:
+        rows = np.array(sorted(problems), np.int64)
+        messages = pc.binary_slice(block.messages.take(rows), 0, _REJECTED_BYTES).to_pylist()
+        rejects = []
+        for row, message in zip(rows.tolist(), messages, strict=True):
+            if message is None:
+                values = {
+                    name: column[row].as_py() for name, column in columns.items() if column[row].is_valid
+                }
+                message = json.dumps(values, default=str).encode()[:_REJECTED_BYTES] if values else b""
+            rejects.append(
+                {
+                    "stream": self._stream,
+                    "partition": int(block.partitions[row]),
+                    "offset": int(block.origins[row]),
+                    "reason": problems[row],
+                    "message": message.decode(errors="backslashreplace"),
+                }
+            )
+        return rejects

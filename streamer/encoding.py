@@ -1,0 +1,124 @@
+"""Columns of feature values to samples. Training and serving both go through here."""
+
+from collections.abc import Callable, Mapping
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from featurestore.lookup import Lookup
+from featurestore.view import View, open_views
+from models.hashing import mix_all, name_key
+from models.samples import Samples
+from streamer import sql
+from streamer.config import FeastConfig, Kind
+from streamer.errors import UserError
+from streamer.ids import hash_ids, identify
+
+MAX_LIST_LENGTH = 10_000
+_NO_NUMBER = "('', 'na', 'n/a', '#n/a', 'null', 'none', '\\n', '-')"
+
+Problems = dict[int, str]  # why each bad row is bad
+Column = tuple[np.ndarray, np.ndarray]  # ids, and how many each row has
+
+
+class Encoder:
+    """`lookup` says how a Feast view is read: as of each event, or as it is now."""
+
+    def __init__(
+        self, features: Mapping[str, Kind], feast: FeastConfig | None, lookup: Callable[[View], Lookup]
+    ) -> None:
+        self._features = features
+        wanted: dict[str, list[str]] = {}
+        for view, _, feature in (name.partition(":") for name in features if ":" in name):
+            wanted.setdefault(view, []).append(feature)
+        if wanted and feast is None:
+            raise UserError(f"the model reads Feast view {next(iter(wanted))!r}, so feast.repo must be set")
+        self._lookups = (
+            [lookup(view) for view in open_views(feast.repo, wanted, identify)] if feast and wanted else []
+        )
+        self._entity_fields = {
+            key: feast.entities.get(key, key) for each in self._lookups for key in each.view.keys if feast
+        }
+        self._logged = [name for name in features if ":" not in name]
+        self.fields = list(dict.fromkeys([*self._logged, *self._entity_fields.values()]))
+
+    def encode(self, fields: Mapping[str, pa.Array], time_ms: np.ndarray) -> tuple[Samples, Problems]:
+        """`fields` has a column for each of `self.fields`."""
+        problems: Problems = {}
+        columns = {name: self._encode(name, fields[name], problems) for name in self._logged}
+        for lookup in self._lookups:
+            values = lookup.read([fields[self._entity_fields[key]] for key in lookup.view.keys], time_ms)
+            for feature in values.column_names:
+                name = f"{lookup.view.name}:{feature}"
+                # An event is not at fault for a bad value in Feast, which counts as missing.
+                columns[name] = self._encode(name, values[feature].combine_chunks(), {})
+        return Samples.from_columns([columns[name] for name in self._features]), problems
+
+    def _encode(self, name: str, values: pa.Array, problems: Problems) -> Column:
+        kind = self._features[name]
+        if pa.types.is_dictionary(values.type):
+            values = values.dictionary_decode()
+        try:
+            ids, lengths = _ENCODERS[kind](name, values, problems)
+        except (pa.ArrowNotImplementedError, pa.ArrowTypeError) as error:
+            hint = "; declare it as multi" if _is_list(values.type) and kind != "multi" else ""
+            raise UserError(
+                f"feature {name!r} is {kind}, but its values are of type {values.type}{hint}"
+            ) from error
+        return mix_all(name_key(name), ids), lengths
+
+
+def _categorical(name: str, values: pa.Array, problems: Problems) -> Column:
+    ids = hash_ids(values)
+    present = ids != 0
+    return ids[present], present
+
+
+def _numeric(name: str, values: pa.Array, problems: Problems) -> Column:
+    """A bucket is a float32's sign, exponent and first two bits: four for each doubling, at any scale."""
+    with np.errstate(over="ignore"):
+        numbers = _numbers(name, values, problems).astype(np.float32) + np.float32(0)  # -0 becomes 0
+    present = ~np.isnan(numbers)
+    return numbers[present].view(np.int32).astype(np.int64) >> 21, present
+
+
+def _numbers(name: str, values: pa.Array, problems: Problems) -> np.ndarray:
+    if pa.types.is_temporal(values.type):
+        values = values.cast(pa.timestamp("s"), safe=False).cast(pa.int64())
+    try:
+        return values.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+    except pa.ArrowInvalid:
+        read = sql.query(
+            f"""SELECT number, number IS NULL AND lower(trim(text)) NOT IN {_NO_NUMBER} AS bad FROM (
+                SELECT text, CASE lower(text) WHEN 'true' THEN 1 WHEN 'false' THEN 0
+                    ELSE TRY_CAST(text AS DOUBLE) END AS number FROM input)""",
+            text=values,
+        )
+        for row in pc.indices_nonzero(read["bad"]).to_pylist():
+            problems[row] = f"{name} is not a number: {values[row].as_py()[:80]!r}"
+        return read["number"].to_numpy()
+
+
+def _multi(name: str, values: pa.Array, problems: Problems) -> Column:
+    if not _is_list(values.type):
+        values = sql.query(
+            r"""SELECT CASE
+                WHEN NOT starts_with(ltrim(text), '[') THEN string_split(replace(replace(text, '|', ','), ';', ','), ',')
+                WHEN json_valid(text) THEN json_extract_string(text, '$[*]')
+                ELSE coalesce(TRY_CAST(text AS VARCHAR[]), [text]) END AS items FROM input""",
+            text=values.cast(pa.large_string()),
+        )["items"].combine_chunks()
+    lengths = pc.list_value_length(values).fill_null(0).to_numpy()
+    ids, rows = hash_ids(values.flatten()), np.repeat(np.arange(len(values)), lengths)
+    for row in np.flatnonzero(lengths > MAX_LIST_LENGTH):
+        problems[int(row)] = f"{name} lists over {MAX_LIST_LENGTH} values"
+    kept = (ids != 0) & (lengths <= MAX_LIST_LENGTH)[rows]
+    return ids[kept], np.bincount(rows[kept], minlength=len(values))
+
+
+def _is_list(kind: pa.DataType) -> bool:
+    return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
+
+
+_ENCODERS = {"categorical": _categorical, "numeric": _numeric, "multi": _multi}

@@ -1,0 +1,183 @@
+"""Reads a source and hands the loop its events, a whole number of ticks at a time."""
+
+import copy
+import time
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+from enum import Enum
+from functools import partial
+from typing import Any, Protocol, TypeVar
+
+from streamer.alarms import Alarms, log
+from streamer.clocks import BUSY_WAIT_S
+from streamer.config import Config
+from streamer.counts import Counts
+from streamer.decoding import Block, Decoder, Reject
+from streamer.encoding import Encoder
+from streamer.errors import UnavailableError
+from streamer.events import Events
+from streamer.probation import Probation
+from streamer.retry import retry
+from streamer.timeline import Partitions, Timeline
+
+A = TypeVar("A")
+T = TypeVar("T")
+
+_HEARTBEAT_S = 0.5
+_PATIENCE_S = 60  # with an outage, in a run that is meant to end
+
+
+class Mode(Enum):
+    FOLLOW = "follow"  # until told to stop
+    ONCE = "once"  # to the present end, keeping open windows
+    DRAIN = "drain"  # to the present end, and then every window closes
+    REPLAY = "replay"  # the same without checkpoints, from files that have passed their probation
+
+
+class Source(Protocol):
+    def partitions(self) -> dict[str, int]:
+        """How many each stream has."""
+
+    def read(self, paused: Partitions) -> list[Block]:
+        """The next rows of the partitions that are not paused. It waits only briefly."""
+
+    def ended(self) -> Partitions:
+        """The partitions that are known to have been read to their end."""
+
+    def reject(self, rejects: Sequence[Reject]) -> None:
+        """Keep them safely before returning."""
+
+    def offsets(self) -> Any:
+        """Where to go on reading."""
+
+
+@dataclass
+class Stretch:
+    """All events that take effect from the previous stretch's end to before `until_ms`."""
+
+    impressions: Events
+    clicks: Events
+    until_ms: int
+    counts: Counts  # of all that has been read, due or not
+    caught_up: bool
+    alarms: Alarms
+    checkpoint: dict[str, Any] | None  # the intake's state just after these events, when a snapshot is due
+    last: bool = False  # no later stretch has a checkpoint
+
+
+def decoders_for(config: Config, encoder: Encoder) -> dict[str, Decoder]:
+    return {
+        name: Decoder(config, name, encoder if name == "impressions" else None) for name in config.streams
+    }
+
+
+class Intake:
+    def __init__(
+        self, config: Config, mode: Mode, decoders: dict[str, Decoder], source: Source,
+        stopping: Callable[[], bool], state: dict[str, Any] | None = None,
+    ) -> None:  # fmt: skip
+        self._config, self._mode, self._decoders, self._source = config, mode, decoders, source
+        self._stopping = stopping
+        self._alarms = Alarms()
+        self._timeline = Timeline(config, self._alarms)
+        self._counts: Counts = Counter(state["counts"] if state else {})
+        if state:
+            self._timeline.restore(state["timeline"], keep_timers=mode is Mode.ONCE)
+        self._probations = {}
+        for name, stream in config.streams.items():
+            fields = decoders[name].fields
+            proven = fields if mode is Mode.REPLAY else state["proven"][name] if state else ()
+            self._probations[name] = Probation(name, fields, [*stream.optional, *proven])
+
+    def stretches(self) -> Iterator[Stretch]:
+        """The last one before any window is closed by force always has a checkpoint."""
+        if self._mode is not Mode.REPLAY:
+            yield from self._read(closing=False)
+            yield replace(self._stretch(checkpoint=True), last=True)
+        if self._mode in (Mode.DRAIN, Mode.REPLAY) and not self._stopping():
+            yield from self._read(closing=True)
+        elif self._mode is Mode.ONCE and not self._stopping() and len(self._finished()) < len(self._decoders):
+            log.warning("stopped early, as time is held back by %s", self._timeline.holder())
+
+    def _read(self, closing: bool) -> Iterator[Stretch]:
+        snapshot_s = self._config.snapshot.every_ms / 1000
+        snapshot_at, heartbeat_at = time.monotonic() + snapshot_s, 0.0
+        while not self._stopping():
+            paused = self._timeline.too_far_ahead(self._finished() if closing else ())
+            try:
+                blocks = self._patiently(self._source.read, paused, "kafka_down")
+            except UnavailableError:
+                if self._stopping():
+                    return  # nothing is half read, so the state can still be saved
+                raise
+            for stream, partitions in self._source.partitions().items():
+                self._timeline.clocks[stream].grow(partitions)
+            for block in blocks:
+                self._take_in(block)
+            self._excuse_silent_partitions()
+            before_ms, now = self._timeline.until_ms, time.monotonic()
+            snapshot_due = now >= snapshot_at and not closing
+            stretch = self._stretch(snapshot_due, self._finished() if closing else ())
+            if stretch.until_ms > before_ms or snapshot_due or now >= heartbeat_at:
+                yield stretch
+                heartbeat_at = now + _HEARTBEAT_S
+                snapshot_at = time.monotonic() + snapshot_s if snapshot_due else snapshot_at
+            if self._mode is not Mode.FOLLOW and self._is_done(closing):
+                break
+        for stream in self._finished() if not self._stopping() else ():
+            self._probations[stream].judge(caught_up=True, last_chance=True)
+
+    def _patiently(self, action: Callable[[A], T], argument: A, alarm: str) -> T:
+        def give_up(waited_s: float) -> bool:
+            return self._stopping() or (self._mode is not Mode.FOLLOW and waited_s > _PATIENCE_S)
+
+        return retry(partial(action, argument), self._alarms, alarm, give_up)
+
+    def _take_in(self, block: Block) -> None:
+        events, partitions, rejects = self._patiently(
+            self._decoders[block.stream].decode, block, "feast_down"
+        )
+        self._counts.update({block.stream: len(block.table), f"rejected_{block.stream}": len(rejects)})
+        self._probations[block.stream].watch(block, rejects)
+        self._probations[block.stream].judge(caught_up=block.stream in self._finished(), last_chance=False)
+        if rejects:
+            self._patiently(self._source.reject, rejects, "kafka_down")
+        self._timeline.add(block.stream, events, partitions, time.time())
+
+    def _excuse_silent_partitions(self) -> None:
+        # A run that ends cannot wait for a timer, and a finished log has no silence to wait out.
+        wait_s = self._config.join.idle_ms / 1000 if self._mode is Mode.FOLLOW else 0
+        busy_wait_s = 0 if self._mode is Mode.DRAIN else max(BUSY_WAIT_S, wait_s)
+        self._timeline.excuse(self._source.ended(), time.time(), wait_s, busy_wait_s)
+
+    def _finished(self) -> list[str]:
+        """The streams whose every partition is at its end."""
+        ended = self._source.ended()
+        return [stream for stream, count in self._source.partitions().items() if len(ended[stream]) == count]
+
+    def _is_stuck(self) -> bool:
+        """Is every partition at its end, or too far ahead to be read?"""
+        ended, paused = self._source.ended(), self._timeline.too_far_ahead()
+        return all(
+            len({*ended[name], *paused[name]}) == count for name, count in self._source.partitions().items()
+        )
+
+    def _is_done(self, closing: bool) -> bool:
+        return len(self._finished()) == len(self._decoders) if closing else self._is_stuck()
+
+    def _stretch(self, checkpoint: bool, finished: Collection[str] = ()) -> Stretch:
+        impressions, clicks = self._timeline.take_due(finished)
+        stuck = self._mode is Mode.FOLLOW and self._is_stuck()
+        self._timeline.watch_for_standstill(time.time())
+        state = self._state() if checkpoint else None
+        alarms, counts = copy.deepcopy(self._alarms), self._counts.copy()
+        return Stretch(impressions, clicks, self._timeline.until_ms, counts, stuck, alarms, state)
+
+    def _state(self) -> dict[str, Any]:
+        return {
+            "offsets": self._source.offsets(),
+            "timeline": self._timeline.state(),
+            "counts": dict(self._counts),
+            "proven": {name: sorted(probation.proven) for name, probation in self._probations.items()},
+        }

@@ -1,0 +1,182 @@
+"""The one loop behind the daemon and the replay: score, join, train, gate. Only event time drives it."""
+
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from models.learner import Learner
+from models.model import Weights, all_finite
+from models.refit import refit_dense
+from streamer.alarms import Alarms, log
+from streamer.click_guard import ClickGuard
+from streamer.config import Config
+from streamer.counts import Counts, in_full
+from streamer.errors import UserError
+from streamer.events import END_OF_TIME, START_OF_TIME, Cursor, Events
+from streamer.fitting import positions, refit_events
+from streamer.gate import Gate
+from streamer.intake import Stretch
+from streamer.join import Join
+from streamer.live import LiveModel
+from streamer.live_rates import RATE_COLUMNS
+from streamer.metrics import Quality
+from streamer.schema import Schema
+from streamer.setup import id_budget, prepare_torch
+from streamer.units import format_time
+
+_PROBE_ROWS = 256
+
+
+class Loop:
+    """`on_trained` is given each tick's trained impressions and their labels."""
+
+    def __init__(
+        self, config: Config, on_trained: Callable[[Events, np.ndarray], None] | None = None
+    ) -> None:
+        prepare_torch(config)
+        self.schema = Schema.of(config)
+        self.counts: Counts = Counter()
+        self.alarms = Alarms()
+        self.learner = Learner(self.schema.architecture, config.train, id_budget(config), RATE_COLUMNS)
+        self.live = LiveModel(self.schema, self.learner.model.device)
+        self.live.model.load(self.learner.model.export())
+        self.join = Join(config.join.window_ms, config.join.lateness_ms, self.counts)
+        self.guard = ClickGuard(self.alarms)
+        self.gate = Gate(self.alarms)
+        self.served = Quality()
+        self.time_ms = START_OF_TIME
+        self.live_as_of: tuple[int, int] | None = None  # event time and rows trained, at the last promotion
+        self._tick_ms, self._seed = config.publish.every_ms, config.train.seed
+        self._on_trained = on_trained
+        self._intake_counts: Counts = Counter()
+        self._intake_alarms = Alarms()
+
+    def advance(self, stretch: Stretch) -> None:
+        """Run every tick of the stretch that has something to do."""
+        self._intake_counts, self._intake_alarms = stretch.counts, stretch.alarms
+        shown, clicked, until_ms = Cursor(stretch.impressions), Cursor(stretch.clicks), stretch.until_ms
+        while (next_ms := min(shown.next_due_ms, clicked.next_due_ms, self.join.next_close_ms)) < until_ms:
+            self.time_ms = min((next_ms // self._tick_ms + 1) * self._tick_ms, until_ms)
+            self._tick(shown.pop_before(self.time_ms), clicked.pop_before(self.time_ms))
+        if until_ms == END_OF_TIME:
+            self.join.close()
+
+    def _tick(self, impressions: Events, clicks: Events) -> None:
+        if len(impressions):
+            samples, logits = self.live.score(impressions.samples)
+            impressions = impressions.but(samples=samples, logit=logits)
+        self.guard.see_clicks(clicks)
+        labelled, labels = self._label(*self.join.advance(impressions, clicks, self.time_ms))
+        if not len(labelled):
+            return
+        self.served.add(labelled.logit, labels)
+        if self._on_trained:
+            self._on_trained(labelled, labels)
+        learned = self.learner.fit(self.schema.with_crosses(labelled.samples), labels, self.time_ms)
+        self.live.rates.count(self.learner, labelled.samples, labels, self.time_ms)
+
+        candidate = self.learner.model.export_changes()
+        jump = self._jump(impressions if len(impressions) else labelled, scored_now=len(impressions) > 0)
+        verdict = self.gate.judge(labelled.logit, learned, labels, jump, all_finite(candidate), self.time_ms)
+        if verdict.reason is None:
+            self._promote(candidate)
+            return
+        log.info("held the candidate of %s: %s", format_time(self.time_ms), verdict.reason)
+        if verdict.diverged:
+            log.warning("the learner has diverged, and goes back to the live version")
+            self.learner.reset_to(self._live_difference(), self.time_ms)
+            self.learner.model.table.forget_changes()
+
+    def _label(self, released: Events, clicks: np.ndarray) -> tuple[Events, np.ndarray]:
+        trusted = self.guard.trusted(released.due_ms, clicks > 0, self.time_ms)
+        labels = clicks[trusted] > 0
+        positives, counted = int(labels.sum()), int(clicks[trusted].sum())
+        self.counts.update(
+            trained=len(labels),
+            unlabelled=len(released) - len(labels),
+            positives=positives,
+            duplicate_clicks=counted - positives,
+            orphan_clicks=int(clicks.sum()) - counted,
+        )
+        return released.where(trusted), labels
+
+    def _jump(self, recent: Events, scored_now: bool) -> float:
+        """How far the learner's logits are from the live version's, on the latest impressions."""
+        probe = self.schema.with_crosses(recent.samples[-_PROBE_ROWS:])
+        live = recent.logit[-_PROBE_ROWS:] if scored_now else self.live.model.logits(probe)
+        with np.errstate(invalid="ignore", over="ignore"):
+            return float(np.abs(self.learner.model.logits(probe) - live).mean())
+
+    def _promote(self, candidate: Weights) -> None:
+        self.live.model.load(candidate)
+        # Ids leave only here, so the learner always has every id that the live version has.
+        self.live.model.table.remove(self.learner.evict(self.time_ms))
+        self.learner.model.table.forget_changes()
+        self.live_as_of = self.time_ms, self.counts["trained"]
+
+    def _live_difference(self) -> Weights:
+        """What turns the learner's model into the live one."""
+        table = self.learner.model.table
+        return self.live.model.export_keys(table.flat("key")[table.flat("changed")])
+
+    def restart_from(self, weights: Weights, schema: Schema) -> None:
+        """Make a whole earlier version both the learner and the live version."""
+        weights["dense"] = self._refit(weights["dense"], schema)
+        weights = {**weights, "removed": np.setdiff1d(self.learner.model.table.flat("key"), weights["keys"])}
+        self.learner.reset_to(weights, self.time_ms)
+        self.learner.model.table.forget_changes()
+        self.live.model.load(weights)
+        self.gate.forget_evidence()
+
+    def summary(self) -> dict[str, Any]:
+        return {
+            "counts": in_full(self.counts + self._intake_counts),
+            "served": self.served.summary(),
+            "versions": {"promoted": self.gate.promoted, "held": self.gate.held},
+            "alarms": sorted(self.alarms.raised | self._intake_alarms.raised),
+        }
+
+    def final_summary(self) -> dict[str, Any]:
+        return {**self.summary(), "model_digest": self.live.model.digest()}
+
+    def state(self) -> dict[str, Any]:
+        return {
+            **{name: part.state() for name, part in self._parts().items()},
+            "live_difference": self._live_difference(),
+            "counts": dict(self.counts),
+            "time_ms": self.time_ms,
+            "live_as_of": self.live_as_of,
+        }
+
+    def restore(self, state: dict[str, Any], schema: Schema) -> None:
+        """`schema` is the snapshot's. Its features may be others than this loop's."""
+        if schema != self.schema:
+            for weights in (state["learner"]["weights"], state["live_difference"]):
+                weights["dense"] = self._refit(weights["dense"], schema)
+            state["join"]["open"] = refit_events(state["join"]["open"], schema.fields, self.schema.fields)
+            state["learner"]["adam"] = None
+            state["live_as_of"] = None  # servers keep their version until one of this schema passes the gate
+        for name, part in self._parts().items():
+            part.restore(state[name])
+        difference, table = state["live_difference"], self.learner.model.table
+        self.live.model.load(state["learner"]["weights"])
+        self.live.model.load(difference)
+        table.forget_changes()
+        table.flat("changed")[table.find(np.concatenate([difference["keys"], difference["removed"]]))] = True
+        self.counts.update(state["counts"])
+        self.time_ms, self.live_as_of = state["time_ms"], state["live_as_of"] and tuple(state["live_as_of"])
+
+    def _refit(self, dense: dict[str, np.ndarray], old: Schema) -> dict[str, np.ndarray]:
+        if old == self.schema:
+            return dense
+        if (old.model, old.dim, old.layers) != (self.schema.model, self.schema.dim, self.schema.layers):
+            raise UserError(
+                f"it is a {old.model} of dim {old.dim} and layers {old.layers}, unlike the config's model"
+            )
+        sources = positions(old.fields, self.schema.fields)
+        return refit_dense(dense, old.architecture, self.schema.architecture, sources, self._seed)
+
+    def _parts(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("learner", "join", "guard", "gate", "served")}

@@ -1,0 +1,113 @@
+"""Turns the live version into published ones, full or delta."""
+
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from streamer.alarms import Alarms, log
+from streamer.config import Config
+from streamer.errors import UserError
+from streamer.units import format_time
+from streamer.version_topic import VersionTopic
+from streamer.versions import Manifest, Versions
+from streamer.worker import Worker
+
+if TYPE_CHECKING:
+    from models.model import Weights
+    from streamer.loop import Loop
+
+_LONGEST_CHAIN = 50
+_CATCHING_UP_S = 60  # between versions, while the loop is behind
+
+
+class Publisher:
+    """`check_owner` is called before each write."""
+
+    def __init__(self, config: Config, versions: Versions, check_owner: Callable[[], None]) -> None:
+        self._versions, self._keep, self._check_owner = versions, config.publish.keep, check_owner
+        self.alarms = Alarms()
+        self._worker = Worker(self.alarms, "publishing_fails")
+        self._topic = VersionTopic(config)
+        self._topic.create()
+        last = self._topic.last()
+        self._topic.stop_reading()
+        self._number = max(versions.highest_used(), last.version if last else 0)
+        # Servers must not go back in time. If the store has lost the last version, an equal one replaces it.
+        lost = last is not None and last.version not in versions.numbers()
+        self._published = (last.event_time_ms, last.trained - lost) if last else None
+        self._chain: list[Manifest] = []
+        self._published_at = time.monotonic()
+        self._holds: list[dict[str, Any]] | None = None
+
+    def offer(self, loop: "Loop", caught_up: bool) -> None:
+        """Publish the live version if it is new. While the previous one is on its way, changes add up."""
+        if self._worker.busy or not (caught_up or time.monotonic() - self._published_at > _CATCHING_UP_S):
+            return
+        model, steps = loop.live.model, []
+        if loop.gate.holds and loop.gate.holds != self._holds:
+            self._holds = loop.gate.holds
+            steps += [self._check_owner, partial(self._versions.record_holds, self._holds)]
+        if loop.live_as_of and (self._published is None or loop.live_as_of > self._published):
+            self._number += 1
+            full = self._needs_full()
+            weights = model.export() if full else model.export_changes()
+            facts = {
+                "parent": None if full else self._chain[-1].version,
+                "event_time_ms": loop.live_as_of[0],
+                "trained": loop.live_as_of[1],
+                "metrics": loop.served.summary(),
+                "schema": loop.schema,
+            }
+            steps += [
+                self._check_owner,
+                partial(self._write, weights, facts),
+                self._check_owner,
+                self._announce,
+                self._prune,
+            ]
+            self._published = loop.live_as_of
+            model.table.forget_changes()
+        elif not self._chain:
+            model.table.forget_changes()  # the first version will be full
+        if steps:
+            self._published_at = time.monotonic()
+            self._worker.start(*steps)
+
+    def start_new_chain(self) -> None:
+        """The live version was replaced, so the next one is published even if it is no newer."""
+        self._worker.finish()
+        self._chain, self._published = [], None
+
+    def _needs_full(self) -> bool:
+        if not 0 < len(self._chain) < _LONGEST_CHAIN:
+            return True
+        # A server that starts late reads the whole chain.
+        return sum(delta.bytes for delta in self._chain[1:]) > 2 * self._chain[0].bytes
+
+    def _write(self, weights: "Weights", facts: dict[str, Any]) -> None:
+        manifest = self._versions.write(self._number, weights, **facts)
+        self._chain = [*self._chain, manifest] if manifest.parent else [manifest]
+
+    def _announce(self) -> None:
+        manifest = self._chain[-1]
+        self._topic.announce(manifest)
+        kind = "delta" if manifest.parent else "full"
+        when = format_time(manifest.event_time_ms)
+        log.info(
+            "published version %d (%s, %.1f MB), as of %s", manifest.version, kind, manifest.bytes / 1e6, when
+        )
+
+    def _prune(self) -> None:
+        try:
+            self._versions.prune(self._keep)
+        except UserError as error:
+            log.warning("old versions were not deleted: %s", error)
+
+    def finish(self, loop: "Loop") -> None:
+        self._worker.finish()
+        self.offer(loop, caught_up=True)
+        self._worker.finish()
+
+    def close(self) -> None:
+        self._topic.close()

@@ -1,0 +1,26 @@
+"""Fits the model's needs to the machine."""
+
+import os
+
+import torch
+
+from models.admission import Budget
+from streamer.config import Config
+
+
+def prepare_torch(config: Config) -> None:
+    """The thread count can change a sum's last bits, so the daemon and the replay must use the same."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    # One core is the reader's, and small matrix products gain nothing from more than a few.
+    torch.set_num_threads(config.train.threads or max(1, min(cores - 1, config.train.batch_size // 128, 8)))
+    # Adam's averages for idle units decay into denormal numbers, which slow a CPU tenfold.
+    torch.set_flush_denormal(True)
+
+
+def bytes_per_id(dim: int) -> int:
+    """For the learner and the live version together: weights, rates, sums, keys and the two maps."""
+    return 2 * 4 * (dim + 1) + 164
+
+
+def id_budget(config: Config) -> Budget:
+    return Budget(config.ids.memory // bytes_per_id(config.model.dim), config.ids.expire_after_ms)

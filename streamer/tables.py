@@ -1,0 +1,188 @@
+"""Log files as DuckDB tables. DuckDB reads, sorts and spills them, so they may be larger than memory."""
+
+import glob
+import re
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import duckdb
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from streamer import sql
+from streamer.errors import UserError
+from streamer.messages import field_names, parse_messages
+from streamer.probation import SAMPLE_EVENTS, missing_field
+
+BLOCK_ROWS = 65_536
+_FORMATS = {
+    **dict.fromkeys(["parquet", "pq"], "parquet"),
+    **dict.fromkeys(["csv", "tsv", "txt"], "csv"),
+    **dict.fromkeys(["jsonl", "ndjson", "json"], "lines"),
+}
+_BAD_ROWS = "store_rejects = true, rejects_table = 'bad_rows', rejects_scan = 'bad_scans'"
+_LINES = (
+    r"columns = {'message': 'VARCHAR'}, auto_detect = false, header = false, delim = e'\x01', quote = '', escape = '', "
+    "strict_mode = false, max_line_size = 16000000"
+)
+
+
+def open_database(folder: Path) -> duckdb.DuckDBPyConnection:
+    return sql.connect(temp_directory=str(folder / "spill"), memory_limit="1500MB")
+
+
+class LogFile:
+    """A file, a folder of files or a glob, of one format."""
+
+    def __init__(self, location: str | Path) -> None:
+        self.location = str(location)
+        path = Path(location)
+        if path.is_dir():
+            found = [p for p in path.rglob("*") if _format_of(p) and not p.name.startswith((".", "_"))]
+        else:
+            found = [path] if path.exists() else [Path(p) for p in glob.glob(self.location, recursive=True)]  # noqa: PTH207
+        formats = {_format_of(p) for p in found}
+        if not found:
+            raise UserError(f"there is no Parquet, CSV or JSON Lines file at {location}")
+        if len(formats) > 1 or None in formats:
+            raise UserError(
+                f"{location} must be of one format, and end in .{', .'.join(_FORMATS)} (then .gz or .zst)"
+            )
+        self.format = formats.pop()
+        self._paths = "[" + ", ".join(sql.literal(glob.escape(str(p))) for p in sorted(found)) + "]"
+
+    def load(
+        self, database: duckdb.DuckDBPyConnection, stream: str, fields: Sequence[str], time_format: str | None,
+        *, optional: Collection[str] = (), numeric: Collection[str] = (), whole_rows: bool = False,
+    ) -> None:  # fmt: skip
+        """Make a table named `stream`, with the columns of `parse_messages`, `origin` and `message`.
+
+        `message` is kept for rows that are unreadable and, with `whole_rows`, as JSON for all.
+        """
+        cursor = database.cursor()
+        with self._reading():
+            if self.format == "lines":
+                found = self._load_lines(database, cursor, stream, fields, time_format, whole_rows)
+            else:
+                found = self._load_columns(cursor, stream, fields, time_format, numeric, whole_rows)
+            if self.format != "parquet":
+                self._add_bad_rows(cursor, stream)
+        for field in fields:
+            if found and field not in found and field not in optional:
+                raise missing_field(stream, field, found, f"not in {self.location}")
+
+    def _load_lines(
+        self, database: duckdb.DuckDBPyConnection, cursor: duckdb.DuckDBPyConnection, stream: str,
+        fields: Sequence[str], time_format: str | None, whole_rows: bool,
+    ) -> set[str]:  # fmt: skip
+        lines = f"SELECT encode(message) AS message FROM read_csv({self._paths}, {_LINES}, {_BAD_ROWS})"
+        found: set[str] = set()
+        rows = 0
+
+        def parse(messages: pa.Array) -> pa.Table:
+            table = parse_messages(messages, fields, time_format)
+            found.update(name for i, name in enumerate(fields) if table[f"f{i}"].null_count < len(table))
+            readable = table["problem"].is_null()
+            if not rows and not found.issuperset(fields):
+                found.update(field_names(messages.filter(readable)[:SAMPLE_EVENTS].to_pylist()))
+            kept = messages if whole_rows else pc.if_else(readable, None, messages)
+            return table.append_column("origin", pa.arange(rows + 1, rows + len(table) + 1)).append_column(
+                "message", kept
+            )
+
+        database.from_arrow(parse(pa.array([], pa.large_binary()))).create(stream)
+        for batch in cursor.sql(f"{lines} WHERE trim(message) != ''").to_arrow_reader(BLOCK_ROWS):
+            database.from_arrow(parse(batch["message"].cast(pa.large_binary()))).insert_into(stream)
+            rows += len(batch)
+        return found
+
+    def _load_columns(
+        self, cursor: duckdb.DuckDBPyConnection, stream: str, fields: Sequence[str], time_format: str | None,
+        numeric: Collection[str], whole_rows: bool,
+    ) -> set[str]:  # fmt: skip
+        decimal_comma = False
+        if self.format == "parquet":
+            source = f"read_parquet({self._paths}, union_by_name = true)"
+        else:
+            source = f"read_csv({self._paths}, header = true, all_varchar = true, {_BAD_ROWS})"
+            sniffed = (
+                f"SELECT Delimiter FROM sniff_csv({self._paths}[1], all_varchar = true, ignore_errors = true)"
+            )
+            decimal_comma = cursor.sql(sniffed).fetchall() == [(";",)]
+        columns = _columns(cursor.sql(f"FROM {source}"))
+        found = set(columns)
+        selected = []
+        for field in fields:
+            spellings = (
+                [field] if field in columns else [name for name in columns if _loose(name) == _loose(field)]
+            )
+            expression, kind = columns[spellings[0]] if len(spellings) == 1 else ("NULL::VARCHAR", "VARCHAR")
+            if decimal_comma and (field in numeric or field == fields[0]):
+                expression = rf"regexp_replace({expression}, '^(\s*-?\d+),(\d+([eE][-+]?\d+)?\s*)$', '\1.\2')"
+            found.update([field] if len(spellings) == 1 else [])
+            selected.append((expression, kind))
+        named = ", ".join(f"{expression} AS f{i}" for i, (expression, _) in enumerate(selected))
+        message = "NULL"
+        if whole_rows:
+            # Configured fields go under their configured names, and the other columns as they are.
+            taken = {_loose(field) for field in fields}
+            values = {
+                name: expression
+                for name, (expression, _) in columns.items()
+                if "." not in name and _loose(name) not in taken
+            }
+            values |= {field: expression for field, (expression, _) in zip(fields, selected, strict=True)}
+            message = f"encode(json_object({', '.join(f'{sql.literal(k)}, {v}' for k, v in values.items())})::VARCHAR)"
+        # A spreadsheet saves its empty rows as bare separators.
+        filled = (
+            "" if self.format == "parquet" else "WHERE trim(concat(*COLUMNS(* EXCLUDE (__origin)))) != ''"
+        )
+        cursor.execute(f"""
+            CREATE TABLE {stream} AS
+            SELECT *, NULL::VARCHAR AS problem, {sql.time_ms("f0", selected[0][1], time_format)} AS time_ms FROM (
+                SELECT {named}, __origin AS origin, {message}::BLOB AS message
+                FROM (SELECT *, row_number() OVER () AS __origin FROM {source}) {filled})""")
+        return found
+
+    def _add_bad_rows(self, cursor: duckdb.DuckDBPyConnection, stream: str) -> None:
+        cursor.execute(f"""
+            INSERT INTO {stream} BY NAME
+            SELECT 'line ' || line || ' cannot be read: ' || first(error_message) AS problem, line AS origin,
+                encode(first(csv_line)) AS message
+            FROM bad_rows GROUP BY file_id, line""")
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
+        except (duckdb.Error, OSError) as error:
+            raise UserError(
+                f"cannot read {self.location}: {' '.join(str(error).splitlines()[:2])}"
+            ) from error
+
+
+def _format_of(path: Path) -> str | None:
+    return _FORMATS.get(re.sub(r"\.(gz|zst)$", "", path.name.lower()).rpartition(".")[2])
+
+
+def _loose(name: str) -> str:
+    """Headers are typed by people: "User ID" is user_id."""
+    return re.sub(r"[\s_-]+", "", name).casefold()
+
+
+def _columns(relation: duckdb.DuckDBPyRelation) -> dict[str, tuple[str, str]]:
+    """The expression and type of each column, and of each field in a struct by its name with dots."""
+    columns: dict[str, tuple[str, str]] = {}
+    pending = [
+        (name, sql.identifier(name), kind)
+        for name, kind in zip(relation.columns, relation.types, strict=True)
+    ]
+    for name, expression, kind in pending:
+        columns.setdefault(name, (expression, str(kind)))
+        if kind.id == "struct":
+            pending += [
+                (f"{name}.{inner}", f"({expression}).{sql.identifier(inner)}", k)
+                for inner, k in kind.children
+            ]
+    return columns
