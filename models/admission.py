@@ -12,22 +12,26 @@ MINUTE_MS = 60_000
 
 @dataclass(frozen=True)
 class Budget:
-    max_ids: int = 10_000_000
+    memory_bytes: int = 4 * 2**30
     expire_after_ms: int = 30 * 24 * 60 * MINUTE_MS
+
+    def max_ids(self, width: int) -> int:
+        """An id has a row in the learner and in the live version, and its rates, sums, keys and map slots."""
+        return max(self.memory_bytes // (2 * 4 * (width + 1) + 164), 2)
 
 
 class Admission:
     """Every id is admitted at once while the table is under half full. After that it must come twice."""
 
-    def __init__(self, budget: Budget) -> None:
-        self._budget = budget
+    def __init__(self, max_ids: int, expire_after_ms: int) -> None:
+        self._max_ids, self._expire_after_ms = max_ids, expire_after_ms
         self._sightings = np.empty(0, np.int32)  # the high half of a waiting key, at a place given by the key
         self._swept_hour = 0
 
     def admit(self, unknown: np.ndarray, size: int) -> np.ndarray:
         """The distinct keys to add, out of every occurrence of the keys that a table of `size` lacks."""
         keys, counts = np.unique(unknown, return_counts=True)
-        max_ids = self._budget.max_ids
+        max_ids = self._max_ids
         if size + len(keys) <= max_ids // 2:
             return keys
         if len(self._sightings) != max_ids:
@@ -41,13 +45,13 @@ class Admission:
     def stale(self, table: Table, now_ms: int) -> np.ndarray:
         """The keys to drop: those that expired and, from a table that is nearly full, the longest unseen."""
         seen, keys = table.flat("seen_minute"), table.flat("key")
-        if len(table) > self._budget.max_ids * 0.9:
-            return keys[np.lexsort((keys, seen))[: len(table) - int(self._budget.max_ids * 0.8)]]
+        if len(table) > self._max_ids * 0.9:
+            return keys[np.lexsort((keys, seen))[: len(table) - int(self._max_ids * 0.8)]]
         hour = now_ms // (60 * MINUTE_MS)
         if hour == self._swept_hour:
             return NO_KEYS
         self._swept_hour = hour
-        return keys[seen < (now_ms - self._budget.expire_after_ms) // MINUTE_MS]
+        return keys[seen < (now_ms - self._expire_after_ms) // MINUTE_MS]
 
     def state(self) -> dict[str, Any]:
         return {"sightings": self._sightings.copy(), "swept_hour": self._swept_hour}

@@ -24,6 +24,7 @@ class Shape:
     wide_fields: int = 0  # crosses: they follow the other fields, and have a first-order weight alone
     user: int = 0
     item: int = 1
+    scaled: tuple[int, ...] = ()  # fields whose embedding is multiplied by a number
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,9 @@ class TrainConfig:
     weight_rate: float = 0.1
     embedding_rate: float = 0.02
     dense_rate: float = 0.001
+    weight_optimizer: Literal["adagrad", "ftrl"] = "adagrad"
+    ftrl_l1: float = 1.0
+    negative_rate: float = 1.0
 
     def __post_init__(self) -> None:
         require_positive(
@@ -53,6 +57,9 @@ class TrainConfig:
             weight_rate=self.weight_rate,
             embedding_rate=self.embedding_rate,
             dense_rate=self.dense_rate,
+            ftrl_l1=self.ftrl_l1,
         )
+        if not 0 < self.negative_rate <= 1:
+            raise ValueError(f"negative_rate must be above 0 and at most 1, not {self.negative_rate}")
         if not 0 <= self.seed < 2**63:
             raise ValueError(f"seed must be from 0 to 2^63 - 1, not {self.seed}")

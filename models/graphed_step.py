@@ -19,45 +19,53 @@ class GraphedStep(Step):
     So short batches are padded, and it is captured again when the table moves or a batch has more keys.
     """
 
-    def __init__(self, model: Model, config: TrainConfig) -> None:
-        super().__init__(model, config)
+    def __init__(self, model: Model, config: TrainConfig, eager: bool = False) -> None:
+        super().__init__(model, config, eager)
         self._bags = config.batch_size * (model.shape.fields + model.shape.wide_fields)
         self._graph: torch.cuda.CUDAGraph | None = None
         self._captured_table = 0
         self._allocate(self._bags)
 
     def _allocate(self, cells: int) -> None:
-        """One int32 buffer holds a batch's labels, starts and rows, so one copy moves it."""
-        self._sections = [self.batch_size, self._bags + 1, cells]
+        """One int32 buffer holds a batch's labels, numbers, starts and rows, so one copy moves it."""
+        scaled = len(self.model.shape.scaled)
+        self._sections = [self.batch_size, self.batch_size * scaled, self._bags + 1, cells]
         self._inputs = torch.empty(sum(self._sections), dtype=torch.int32, device=self.model.device)
-        labels, starts, rows = self._inputs.split(self._sections)
-        self._batch = Batch(rows, starts, labels.view(torch.float32))
+        labels, numbers, starts, rows = self._inputs.split(self._sections)
+        self._batch = Batch(
+            rows,
+            starts,
+            numbers.view(torch.float32).view(self.batch_size, scaled),
+            labels.view(torch.float32),
+        )
         self._staging = deque(
             (torch.empty_like(self._inputs, device="cpu", pin_memory=True), torch.cuda.Event())
             for _ in range(_BATCHES_IN_FLIGHT)
         )
         self._graph = None
 
-    def run(self, rows: np.ndarray, starts: np.ndarray, labels: np.ndarray) -> Tensor:
-        with torch.cuda.device(self.model.device):
-            return super().run(rows, starts, labels)
-
-    def _step_arrays(self, rows: np.ndarray, starts: np.ndarray, labels: np.ndarray) -> Tensor:
-        self._upload(rows[starts[0] : starts[-1]], starts, labels)
+    def _step_arrays(
+        self, rows: np.ndarray, starts: np.ndarray, numbers: np.ndarray, labels: np.ndarray
+    ) -> Tensor:
+        self._upload(rows[starts[0] : starts[-1]], starts, numbers, labels)
         if self._graph is None or self._captured_table != len(self.model.table["embedding"]):
             return self._step_and_capture()[: len(labels)]
         self._graph.replay()
         return self._logits[: len(labels)]
 
-    def _upload(self, rows: np.ndarray, starts: np.ndarray, labels: np.ndarray) -> None:
+    def _upload(self, rows: np.ndarray, starts: np.ndarray, numbers: np.ndarray, labels: np.ndarray) -> None:
         if len(rows) > len(self._batch.rows):
             self._allocate(len(rows) * 5 // 4)
         self._staging.rotate()
         pinned, copied = self._staging[0]
         copied.synchronize()
-        staged_labels, staged_starts, staged_rows = np.split(pinned.numpy(), np.cumsum(self._sections[:2]))
+        staged_labels, staged_numbers, staged_starts, staged_rows = np.split(
+            pinned.numpy(), np.cumsum(self._sections[:3])
+        )
         staged_labels.view(np.float32)[: len(labels)] = labels
         staged_labels.view(np.float32)[len(labels) :] = -1
+        staged_numbers.view(np.float32)[: numbers.size] = numbers.reshape(-1)
+        staged_numbers[numbers.size :] = 0
         np.subtract(starts, starts[0], out=staged_starts[: len(starts)])
         staged_starts[len(starts) :] = len(rows)
         staged_rows[: len(rows)] = rows

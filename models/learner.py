@@ -28,13 +28,14 @@ class Learner:
         config: TrainConfig,
         budget: Budget = Budget(),  # noqa: B008 (frozen)
         shared: Mapping[str, Column] = {},
+        eager: bool = False,
     ) -> None:
         device = choose_device(config.device)
-        self._private = {"squares": Column(2, device=device), "seen_minute": Column(1, torch.int32)}
+        self._private = {"squares": Column(3, device=device), "seen_minute": Column(1, torch.int32)}
         self.model = Model(architecture, device, config.seed, shared, self._private)
         self._seed = config.seed
-        self._admission = Admission(budget)
-        self._step = (GraphedStep if device.type == "cuda" else Step)(self.model, config)
+        self._admission = Admission(budget.max_ids(self.model.width), budget.expire_after_ms)
+        self._step = (GraphedStep if device.type == "cuda" else Step)(self.model, config, eager)
 
     def fit(self, samples: Samples, labels: np.ndarray, now_ms: int) -> np.ndarray:
         """Train on the samples in order. Returns each one's logit from just before its own step."""
@@ -46,10 +47,10 @@ class Learner:
         logits = []
         self.model.network.train()
         for start in range(0, len(samples), size):
-            chunk = samples[start : start + size]
+            chunk, numbers = samples[start : start + size].split_numbers(self.model.shape.scaled)
             rows = self.claim_rows(chunk.keys, now_ms).astype(np.int32)
             targets = labels[start : start + size].astype(np.float32)
-            logits.append(self._step.run(rows, chunk.bag_starts(), targets))
+            logits.append(self._step.run(rows, chunk.bag_starts(), numbers, targets))
         self.model.network.eval()
         return torch.cat(logits).cpu().numpy()
 
@@ -60,7 +61,7 @@ class Learner:
         unknown = np.flatnonzero(rows == ABSENT)
         if admit and len(unknown):
             admitted = self._admission.admit(keys[unknown], len(table))
-            first_weights = _first_weights(admitted, self._seed, self.model.shape.dim)
+            first_weights = _first_weights(admitted, self._seed, self.model.width)
             table.write("embedding", table.add(admitted), first_weights)
             rows[unknown] = table.find(keys[unknown])
         _touch(rows, table.flat("changed"), table.flat("seen_minute"), now_ms // MINUTE_MS)
@@ -75,7 +76,7 @@ class Learner:
     def reset_to(self, weights: Weights, now_ms: int) -> None:
         """Take over `weights`, and forget what the optimizers knew about them."""
         rows = self.model.load(weights)
-        self.model.table.write("squares", rows, np.zeros((len(rows), 2), np.float32))
+        self.model.table.write("squares", rows, np.zeros((len(rows), 3), np.float32))
         self.model.table.flat("seen_minute")[rows] = now_ms // MINUTE_MS
         self._step.adam.reset()
 

@@ -1,7 +1,9 @@
 """A table of ids and a network: all that scoring needs."""
 
 import hashlib
+import inspect
 from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypedDict
 
 import numpy as np
@@ -9,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from models import kernels
-from models.config import Architecture, ModelError
+from models.config import Architecture, ModelError, Shape
 from models.keymap import ABSENT
 from models.networks import network_class
 from models.samples import Samples
@@ -41,7 +43,14 @@ def choose_device(name: str) -> torch.device:
 def build_network(architecture: Architecture, seed: int) -> nn.Module:
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
-        return network_class(architecture.name)(architecture.shape, **architecture.options)
+        try:
+            return network_class(architecture.name)(architecture.shape, **architecture.options)
+        except (TypeError, ValueError) as error:
+            raise ModelError(f"model {architecture.name}: {error}") from error
+
+
+def embedding_width(network: nn.Module, shape: Shape) -> int:
+    return getattr(network, "width", shape.dim)
 
 
 class Model:
@@ -60,7 +69,10 @@ class Model:
         self.kernels = kernels.for_device(device)
         self.network = build_network(architecture, seed).to(device).eval()
         self.dense = self.network.state_dict()
-        columns = {"embedding": Column(self.shape.dim + 1, device=device), **shared}
+        self.width = embedding_width(self.network, self.shape)
+        self._takes_numbers = "numbers" in inspect.signature(self.network.forward).parameters
+        self._scaled = torch.tensor(self.shape.scaled, dtype=torch.int64, device=device)
+        columns = {"embedding": Column(self.width + 1, device=device), **shared}
         self._shared = list(columns)
         self.table = Table({**columns, **private})
 
@@ -68,26 +80,43 @@ class Model:
         """The network's inputs, for bags of table rows."""
         all_fields = self.shape.fields + self.shape.wide_fields
         batch = (len(starts) - 1) // all_fields
-        embeddings = torch.empty(batch, self.shape.fields, self.shape.dim, device=self.device)
+        embeddings = torch.empty(batch, self.shape.fields, self.width, device=self.device)
         weights = torch.empty(batch, all_fields, device=self.device)
         self.kernels.gather(self.table["embedding"], rows, starts, embeddings, weights)
         return embeddings, weights
 
-    def look_up(self, samples: Samples) -> Iterator[tuple[Tensor, Tensor]]:
-        """The network's inputs, a batch at a time."""
+    def scale(self, embeddings: Tensor, weights: Tensor, numbers: Tensor) -> tuple[Tensor, Tensor]:
+        if not self.shape.scaled:
+            return embeddings, weights
+        scales = torch.ones_like(weights).index_copy_(1, self._scaled, numbers)
+        return embeddings * scales[:, : self.shape.fields, None], weights * scales
+
+    def forward(self, embeddings: Tensor, weights: Tensor, numbers: Tensor) -> Tensor:
+        inputs = self.scale(embeddings, weights, numbers)
+        logits = self.network(*inputs, numbers) if self._takes_numbers else self.network(*inputs)
+        if logits.shape != (len(weights),):
+            raise ModelError(f"the network must return logits of shape [batch], not {list(logits.shape)}")
+        return logits
+
+    def look_up(self, samples: Samples) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+        """The inputs of `forward`, a batch at a time."""
         size = _SCORING_ROWS[self.device.type]
         for start in range(0, len(samples), size):
-            batch = samples[start : start + size]
-            rows, starts = self.table.find(batch.keys).astype(np.int32), batch.bag_starts()
-            yield self.gather(
-                torch.from_numpy(rows).to(self.device), torch.from_numpy(starts).to(self.device)
-            )
+            batch, numbers = samples[start : start + size].split_numbers(self.shape.scaled)
+            arrays = self.table.find(batch.keys).astype(np.int32), batch.bag_starts(), numbers
+            rows, starts, values = (torch.from_numpy(array).to(self.device) for array in arrays)
+            yield *self.gather(rows, starts), values
 
     @torch.inference_mode()
     def logits(self, samples: Samples) -> np.ndarray:
         if not len(samples):
             return np.empty(0, np.float32)
-        return torch.cat([self.network(*inputs) for inputs in self.look_up(samples)]).cpu().numpy()
+        with self.on_device():
+            return torch.cat([self.forward(*inputs) for inputs in self.look_up(samples)]).cpu().numpy()
+
+    def on_device(self) -> AbstractContextManager[object]:
+        """Triton and CUDA graphs run on the current GPU, wherever their tensors are."""
+        return torch.cuda.device(self.device) if self.device.type == "cuda" else nullcontext()
 
     def export(self, rows: np.ndarray | None = None, removed: np.ndarray = NO_KEYS) -> Weights:
         """A copy of the network and of some rows, or of all."""

@@ -1,32 +1,38 @@
 """Carries a network's weights over to another list of fields."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from models.config import Architecture
-from models.model import build_network
+from models.model import Weights, build_network, embedding_width
 
 
-def refit_dense(
-    values: Mapping[str, np.ndarray], old: Architecture, new: Architecture, sources: Sequence[int], seed: int
-) -> dict[str, np.ndarray]:
+def refit(
+    weights: Weights, old: Architecture, new: Architecture, sources: Sequence[int], seed: int
+) -> Weights:
     """`sources` says where each new field was, or -1. Weights for a new field are 0, so it starts without effect.
 
     An axis is per field, or per pair of fields, if it grows accordingly when the network gets one more field.
     A parameter with an axis that grows in any other way starts afresh.
     """
-    fields = old.shape.fields
-    wider = build_network(replace(old, shape=replace(old.shape, fields=fields + 1)), seed).state_dict()
-    refitted = {name: value.numpy() for name, value in build_network(new, seed).state_dict().items()}
-    for name, value in values.items():
-        for axis, (size, wider_size) in enumerate(zip(values[name].shape, wider[name].shape, strict=True)):
-            if size != wider_size:
-                value = _refit_axis(value, axis, wider_size, fields, np.array(sources))
-        if name in refitted and value.shape == refitted[name].shape:
-            refitted[name] = value
-    return refitted
+    fields, places = old.shape.fields, np.array(sources)
+    wider = build_network(replace(old, shape=replace(old.shape, fields=fields + 1)), seed)
+    dense = {name: value.numpy() for name, value in build_network(new, seed).state_dict().items()}
+    for name, wider_value in wider.state_dict().items():
+        value = weights["dense"][name]
+        for axis, wider_size in enumerate(wider_value.shape):
+            value = _refit_axis(value, axis, wider_size, fields, places)
+        if name in dense and value.shape == dense[name].shape:
+            dense[name] = value
+    vectors, first_order = np.split(weights["rows"]["embedding"], [-1], axis=1)
+    vectors = _refit_axis(vectors, 1, embedding_width(wider, old.shape), fields, places)
+    return {
+        **weights,
+        "dense": dense,
+        "rows": {**weights["rows"], "embedding": np.hstack([vectors, first_order])},
+    }
 
 
 def _refit_axis(
@@ -42,7 +48,7 @@ def _refit_axis(
         sources = np.maximum(numbers, numbers.T)[sources[left], sources[right]]
     else:
         return value
-    grouped = np.moveaxis(value, axis, 0).reshape(groups, size // groups, -1)
-    taken = grouped[sources] * (sources >= 0)[:, None, None]
-    rest = np.delete(value.shape, axis)
-    return np.ascontiguousarray(np.moveaxis(taken.reshape(-1, *rest), 0, axis))
+    each = size // groups
+    taken = value.take((sources[:, None] * each + np.arange(each)).reshape(-1), axis)
+    np.moveaxis(taken, axis, 0)[sources.repeat(each) < 0] = 0
+    return taken

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from models.hashing import mix
+from models.hashing import mix, mix_all
 from models.jit import kernel
 
 MAX_CROSS_LENGTH = 10_000
@@ -78,9 +78,25 @@ class Samples:
         """
         return Samples(*_combine(self.keys, self.lengths, pairs))
 
+    def split_numbers(self, fields: Sequence[int]) -> tuple["Samples", np.ndarray]:
+        """Undo `number_keys` in these fields: samples with one key for each, and float32 [rows, fields]."""
+        if not fields:
+            return self, np.empty((len(self), 0), np.float32)
+        present = self.lengths[:, fields] > 0
+        cells = self.bag_starts()[:-1].reshape(self.lengths.shape)[:, fields][present]
+        keys, numbers = self.keys.copy(), np.zeros(present.shape, np.float32)
+        numbers[present] = keys[cells].astype(np.int32).view(np.float32)
+        keys[cells] = mix_all(0, keys[cells] >> 32)
+        return Samples(keys, self.lengths), numbers
+
     def fingerprints(self) -> np.ndarray:
         """int64 [rows]: a hash of each row's content."""
         return _fingerprints(self.keys, self.row_starts)
+
+
+def number_keys(salt: int, numbers: np.ndarray) -> np.ndarray:
+    """Keys for a scaled field. Each carries its float32 in its low half, so samples need no second array."""
+    return salt >> 32 << 32 | numbers.view(np.uint32).astype(np.int64)
 
 
 @kernel

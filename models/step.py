@@ -1,10 +1,12 @@
 """One training step: look up, score, differentiate, update."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import logsigmoid
 
 from models.config import TrainConfig
 from models.kernels import Adagrad
@@ -12,13 +14,15 @@ from models.model import Model
 
 # Below this, the casts cost more than the faster products save.
 _SMALLEST_BFLOAT16_BATCH = 256
+_LARGEST_EAGER_LOGIT = 2.0
 
 
 class Batch(NamedTuple):
-    """`rows` and `starts` as in `models.kernels`. `labels` is float32 [batch], and -1 marks padding."""
+    """`rows` and `starts` as in `models.kernels`. `numbers` is float32 [batch, scaled]. `labels` is float32 [batch], and -1 marks padding."""
 
     rows: Tensor
     starts: Tensor
+    numbers: Tensor
     labels: Tensor
 
 
@@ -62,16 +66,24 @@ class Adam:
 
 
 class Step:
-    """Minimizes the log loss, summed over the batch."""
+    """Minimizes the log loss, summed over the batch.
 
-    def __init__(self, model: Model, config: TrainConfig) -> None:
+    The network always learns the true click rate p. What it is fed may be skewed, and is then compared with
+    the logit that p has in the skewed stream: that of p / negative_rate odds with down-sampling, and log p when
+    every impression comes `eager`ly as a negative (Ktena et al., RecSys 2019).
+    """
+
+    def __init__(self, model: Model, config: TrainConfig, eager: bool = False) -> None:
         self.model = model
         self.batch_size = config.batch_size
         parameters: dict[str, Tensor] = {n: p for n, p in model.network.named_parameters() if p.requires_grad}
         self._parameters = list(parameters.values())
         self.adam = Adam(parameters, config.dense_rate, model.device)
-        self._update = model.kernels.Updater(Adagrad(config.embedding_rate, config.weight_rate))
+        l1 = config.ftrl_l1 if config.weight_optimizer == "ftrl" else 0.0
+        self._update = model.kernels.Updater(Adagrad(config.embedding_rate, config.weight_rate, l1))
         self._bfloat16 = _wants_bfloat16(config, model.device)
+        self._eager, self._offset = eager, -math.log(config.negative_rate)
+        self._counters = [b for name, b in model.network.named_buffers() if name.endswith("rows_trained")]
 
     def __call__(self, batch: Batch) -> Tensor:
         """Learn from the batch, and return its logits from before the step."""
@@ -81,25 +93,37 @@ class Step:
         # Each new shape makes the CPU's library compile bfloat16 code again, so short batches go without.
         bfloat16 = self._bfloat16 and len(batch.labels) == self.batch_size
         with torch.autocast(model.device.type, torch.bfloat16, enabled=bfloat16, cache_enabled=False):
-            logits = model.network(embeddings, weights).float()
-        errors = (torch.sigmoid(logits.detach()) - batch.labels) * (batch.labels >= 0)
+            logits = model.forward(embeddings, weights, batch.numbers).float()
+        real = batch.labels >= 0
+        errors = (torch.sigmoid(self._as_fed(logits.detach())) - batch.labels) * real
         gradients = [g.contiguous() for g in _gradients(logits, inputs, errors)]
         self.adam.step(gradients[2:])
         self._update(table["embedding"], table["squares"], batch.rows, batch.starts, *gradients[:2])
+        for counter in self._counters:
+            counter += real.sum()
         return logits.detach()
 
-    def run(self, rows: np.ndarray, starts: np.ndarray, labels: np.ndarray) -> Tensor:
+    def _as_fed(self, logits: Tensor) -> Tensor:
+        if self._eager:
+            # log p cannot pass 0. Without the added slope, chance would push a popular id's logit up for ever.
+            logits = logsigmoid(logits) + (logits - _LARGEST_EAGER_LOGIT).relu()
+        return logits + self._offset if self._offset else logits
+
+    def run(self, rows: np.ndarray, starts: np.ndarray, numbers: np.ndarray, labels: np.ndarray) -> Tensor:
         """Step through consecutive batches."""
         fields = (len(starts) - 1) // len(labels)
         logits = torch.empty(len(labels), device=self.model.device)
-        for first in range(0, len(labels), self.batch_size):
-            last = min(first + self.batch_size, len(labels))
-            bags = starts[first * fields : last * fields + 1]
-            logits[first:last] = self._step_arrays(rows, bags, labels[first:last])
+        with self.model.on_device():
+            for first in range(0, len(labels), self.batch_size):
+                batch = slice(first, first + self.batch_size)
+                bags = starts[batch.start * fields : batch.stop * fields + 1]
+                logits[batch] = self._step_arrays(rows, bags, numbers[batch], labels[batch])
         return logits
 
-    def _step_arrays(self, rows: np.ndarray, starts: np.ndarray, labels: np.ndarray) -> Tensor:
-        return self(Batch(torch.from_numpy(rows), torch.from_numpy(starts), torch.from_numpy(labels)))
+    def _step_arrays(
+        self, rows: np.ndarray, starts: np.ndarray, numbers: np.ndarray, labels: np.ndarray
+    ) -> Tensor:
+        return self(Batch(*map(torch.from_numpy, (rows, starts, numbers, labels))))
 
 
 def _gradients(logits: Tensor, inputs: list[Tensor], errors: Tensor) -> tuple[Tensor, ...]:

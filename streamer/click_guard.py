@@ -32,8 +32,8 @@ class _Memory:
 
 
 class ClickGuard:
-    def __init__(self, alarms: Alarms) -> None:
-        self._alarms = alarms
+    def __init__(self, alarms: Alarms, alarm: str = "clicks_lost") -> None:
+        self._alarms, self._alarm = alarms, alarm
         self._memory = _Memory()
 
     def see_clicks(self, clicks: Events) -> None:
@@ -47,12 +47,12 @@ class ClickGuard:
             trusted[:] = False
             rate = self._memory.usual_positives / self._memory.usual_impressions
             self._alarms.update(
-                "clicks_lost",
+                self._alarm,
                 f"at {format_time(now_ms)}, under a third of the usual clicks ({rate:.2%} of impressions) "
                 "find their impression; training waits until they are back",
             )
         elif trusted.any():
-            self._alarms.update("clicks_lost", None)
+            self._alarms.update(self._alarm, None)
         return trusted
 
     def _clicks_are_lost(self, labels: np.ndarray, now_ms: int) -> bool:

@@ -3,10 +3,10 @@
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ByteSize, ConfigDict, Field, model_validator
+from pydantic import BaseModel, BeforeValidator, ByteSize, ConfigDict, Field, PrivateAttr, model_validator
 
 from models.config import TrainConfig
-from models.networks import NETWORKS
+from models.networks import NETWORKS, USER_AND_ITEM_ONLY
 from streamer.errors import suggestion
 from streamer.units import parse_duration_ms
 
@@ -19,7 +19,7 @@ Duration = Annotated[int, BeforeValidator(parse_duration_ms)]
 Name = Annotated[str, Field(min_length=1)]
 Names = Annotated[tuple[Name, ...], BeforeValidator(_listed)]
 Topic = Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]{1,249}$")]
-Kind = Literal["categorical", "numeric", "multi"]
+Kind = Literal["categorical", "numeric", "scaled", "multi"]
 
 
 class Section(BaseModel):
@@ -38,7 +38,7 @@ class JoinConfig(Section):
     window_ms: Duration = Field(alias="window", gt=0)
     lateness_ms: Duration = Field(alias="lateness", default=parse_duration_ms("10s"))
     idle_ms: Duration = Field(alias="idle", default=parse_duration_ms("30s"), gt=0)
-    labels: Literal["wait"] = "wait"
+    labels: Literal["wait", "eager"] = "wait"
 
 
 class FeastConfig(Section):
@@ -60,10 +60,12 @@ class ModelConfig(Section):
         64,
     )
     crosses: tuple[tuple[Name, Name], ...] | None = None
+    start_from: Name | None = None
+    start_version: int | None = None
 
     @model_validator(mode="after")
     def _known_name(self) -> Self:
-        if self.name not in NETWORKS:
+        if self.name not in NETWORKS and ":" not in self.name:
             raise ValueError(f"there is no model named {self.name!r}; {suggestion(self.name, NETWORKS)}")
         return self
 
@@ -105,12 +107,43 @@ class Config(Section):
     rejects: RejectsConfig = RejectsConfig()
     snapshot: SnapshotConfig = SnapshotConfig()
     state: Name = "state"
+    _folder: Path = PrivateAttr(Path())
+
+    @property
+    def folder(self) -> Path:
+        """The config file's."""
+        return self._folder
+
+    def within(self, folder: Path) -> Self:
+        """With every relative path taken from `folder`."""
+
+        def place(location: str) -> str:
+            return location if "://" in location else str(folder / Path(location).expanduser())
+
+        files = {
+            key: place(path)
+            for key, path in self.kafka.items()
+            if key.startswith("ssl_") and key.endswith("file")
+        }
+        start_from = self.model.start_from and place(self.model.start_from)
+        placed = self.model_copy(
+            update={
+                "state": place(self.state),
+                "feast": self.feast
+                and self.feast.model_copy(update={"repo": Path(place(str(self.feast.repo)))}),
+                "kafka": self.kafka | files,
+                "model": self.model.model_copy(update={"start_from": start_from}),
+            }
+        )
+        placed._folder = folder
+        return placed
 
     @property
     def kinds(self) -> dict[str, Kind]:
-        """All features, by name. The user and the item are among them even if they are not listed."""
+        """The features that the model uses, by name. The user and the item need not be listed."""
         listed: dict[str, Kind] = {self.user: "categorical", self.item: "categorical", **self.features}
-        return dict(sorted(listed.items()))
+        used = (self.user, self.item) if self.model.name in USER_AND_ITEM_ONLY else listed
+        return {name: listed[name] for name in sorted(used)}
 
     @property
     def streams(self) -> dict[str, StreamConfig]:
@@ -118,7 +151,7 @@ class Config(Section):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        kinds = self.kinds
+        kinds = self.features | self.kinds
         if self.user == self.item:
             raise ValueError(f"user and item are both {self.user!r}")
         for name in (self.user, self.item):
@@ -132,8 +165,15 @@ class Config(Section):
             "model.crosses": self.model.crosses,
         }
         for setting, group in groups.items():
-            for name in (name for names in group or () for name in names if name not in kinds):
-                raise ValueError(f"{setting} names {name!r}, which is no feature; {suggestion(name, kinds)}")
+            for name in (name for names in group or () for name in names):
+                if name not in kinds:
+                    raise ValueError(
+                        f"{setting} names {name!r}, which is no feature; {suggestion(name, kinds)}"
+                    )
+                if kinds[name] == "scaled":
+                    raise ValueError(
+                        f"{setting} names {name!r}, which is scaled and so has no ids; make it numeric"
+                    )
         topics = [
             t
             for t in (self.impressions.topic, self.clicks.topic, self.publish.topic, self.rejects.topic)

@@ -67,13 +67,7 @@ def build_config(settings: Mapping[str, Any], folder: Path) -> Config:
             error.errors(), key=lambda problem: (not _is_unknown_key(problem), -len(problem["loc"]))
         )
         raise UserError(_describe(problems[0])) from None
-    state = config.state if "://" in config.state else str(folder / Path(config.state).expanduser())
-    feast = config.feast and config.feast.model_copy(update={"repo": folder / config.feast.repo.expanduser()})
-    kafka = {
-        key: str(folder / value) if key.startswith("ssl_") and key.endswith("file") else value
-        for key, value in config.kafka.items()
-    }
-    return config.model_copy(update={"state": state, "feast": feast, "kafka": kafka})
+    return config.within(folder)
 
 
 def _parse(text: bytes | str, origin: str) -> Any:

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from featurestore.lookup import Lookup
 from featurestore.view import View, open_views
 from models.hashing import mix_all, name_key
-from models.samples import Samples
+from models.samples import Samples, number_keys
 from streamer import sql
 from streamer.config import FeastConfig, Kind
 from streamer.errors import UserError
@@ -66,7 +66,7 @@ class Encoder:
             raise UserError(
                 f"feature {name!r} is {kind}, but its values are of type {values.type}{hint}"
             ) from error
-        return mix_all(name_key(name), ids), lengths
+        return (number_keys if kind == "scaled" else mix_all)(name_key(name), ids), lengths
 
 
 def _categorical(name: str, values: pa.Array, problems: Problems) -> Column:
@@ -77,10 +77,21 @@ def _categorical(name: str, values: pa.Array, problems: Problems) -> Column:
 
 def _numeric(name: str, values: pa.Array, problems: Problems) -> Column:
     """A bucket is a float32's sign, exponent and first two bits: four for each doubling, at any scale."""
+    numbers, present = _float32(name, values, problems)
+    return numbers.view(np.int32).astype(np.int64) >> 21, present
+
+
+def _scaled(name: str, values: pa.Array, problems: Problems) -> Column:
+    """Close to the value itself below 1 and to its logarithm above, so that no value is too large to train on."""
+    numbers, present = _float32(name, values, problems)
+    return np.copysign(np.log1p(np.minimum(np.abs(numbers), np.float32(1e12))), numbers), present
+
+
+def _float32(name: str, values: pa.Array, problems: Problems) -> Column:
     with np.errstate(over="ignore"):
         numbers = _numbers(name, values, problems).astype(np.float32) + np.float32(0)  # -0 becomes 0
     present = ~np.isnan(numbers)
-    return numbers[present].view(np.int32).astype(np.int64) >> 21, present
+    return numbers[present], present
 
 
 def _numbers(name: str, values: pa.Array, problems: Problems) -> np.ndarray:
@@ -121,4 +132,4 @@ def _is_list(kind: pa.DataType) -> bool:
     return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
 
 
-_ENCODERS = {"categorical": _categorical, "numeric": _numeric, "multi": _multi}
+_ENCODERS = {"categorical": _categorical, "numeric": _numeric, "scaled": _scaled, "multi": _multi}

@@ -68,7 +68,8 @@ class Gate:
     ) -> Verdict:
         """`served` and `learned` are the live version's and the learner's logits for the same rows."""
         served_losses = log_losses(served, labels)
-        self._watch_served(served_losses, labels)
+        if len(labels):
+            self._watch_served(served_losses, labels)
         if finite and np.isfinite(jump) and np.isfinite(learned).all():
             verdict = self._compare(log_losses(learned, labels), served_losses, jump)
         else:

@@ -1,6 +1,7 @@
 """The event-time join of impressions and clicks."""
 
-from typing import Any
+from collections import deque
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,6 +16,13 @@ _RELEASED = -1  # in place of _CLICKS
 _LATE, _DUPLICATE = -1, -2
 
 
+class Joined(NamedTuple):
+    released: Events  # the impressions whose windows closed
+    clicks: np.ndarray  # how many each of those got
+    opened: Events
+    clicked: Events  # if asked for: open impressions that got their first click, due when it was
+
+
 class Join:
     """An impression is open until `window_ms` after its time, inclusive, and is then released with its clicks.
 
@@ -22,7 +30,9 @@ class Join:
     and that came at most `lateness_ms` after it. A click without one waits while one can still arrive.
     """
 
-    def __init__(self, window_ms: int, lateness_ms: int, counts: Counts) -> None:
+    def __init__(
+        self, window_ms: int, lateness_ms: int, counts: Counts, report_clicked: bool = False
+    ) -> None:
         self._window_ms, self._lateness_ms = window_ms, lateness_ms
         self._counts = counts
         self._open = EventQueue()
@@ -30,6 +40,10 @@ class Join:
         self._newest = KeyMap()  # the serial of each key's newest open impression
         self._ledger = np.empty((1024, 3), np.int64)
         self._oldest_serial = self._next_serial = 0
+        self._report_clicked = report_clicked
+        self._by_serial: deque[tuple[int, Events]] = (
+            deque()
+        )  # chunks of impressions, with their first serials
 
     def __len__(self) -> int:
         return len(self._open)
@@ -38,31 +52,28 @@ class Join:
     def next_close_ms(self) -> int:
         return self._open.next_due_ms
 
-    def advance(self, impressions: Events, clicks: Events, until_ms: int) -> tuple[Events, np.ndarray]:
-        """Take all events due before `until_ms`, in order.
-
-        Returns the impressions whose windows closed before then, and the number of clicks on each.
-        """
-        if len(impressions):
-            outcomes = self._admit(impressions)
-            self._counts["late_impressions"] += int((outcomes == _LATE).sum())
-            self._counts["duplicate_impressions"] += int((outcomes == _DUPLICATE).sum())
-        self._match(Events.concat([self._waiting_clicks, clicks]), until_ms)
+    def advance(self, impressions: Events, clicks: Events, until_ms: int) -> Joined:
+        """Take all events due before `until_ms`, in order."""
+        opened = self._admit(impressions) if len(impressions) else impressions
+        clicked = self._match(Events.concat([self._waiting_clicks, clicks]), until_ms)
         released = self._open.pop_before(until_ms)
-        return released, self._release(released)
+        return Joined(released, self._release(released), opened, clicked)
 
-    def _admit(self, impressions: Events) -> np.ndarray:
-        """Each impression's serial, or why it has none."""
+    def _admit(self, impressions: Events) -> Events:
         self._reserve(len(impressions))
         serials, new_keys = _admit(
             self._newest.slots, self._ledger, self._oldest_serial, self._next_serial,
             impressions.key, impressions.time_ms, impressions.due_ms, self._window_ms,
         )  # fmt: skip
+        self._counts["late_impressions"] += int((serials == _LATE).sum())
+        self._counts["duplicate_impressions"] += int((serials == _DUPLICATE).sum())
         opened = impressions.where(serials >= 0)
+        if self._report_clicked:
+            self._by_serial.append((self._next_serial, opened))
         self._newest.size += new_keys
         self._next_serial += len(opened)
         self._open.push(opened.but(due_ms=opened.time_ms + self._window_ms))
-        return serials
+        return opened
 
     def _reserve(self, extra: int) -> None:
         self._newest.reserve(extra)
@@ -72,14 +83,33 @@ class Join:
             old, self._ledger = self._ledger, np.empty((1 << needed.bit_length(), 3), np.int64)
             self._ledger[serials % len(self._ledger)] = old[serials % len(old)]
 
-    def _match(self, clicks: Events, until_ms: int) -> None:
+    def _match(self, clicks: Events, until_ms: int) -> Events:
         if not len(clicks):
-            return
+            return clicks
         lines = self._lines(clicks.key, clicks.due_ms - self._window_ms, clicks.time_ms + self._lateness_ms)
-        np.add.at(self._ledger[:, _CLICKS], lines[lines >= 0], 1)
+        matched = lines >= 0
+        clicked = (
+            self._first_clicked(lines[matched], clicks.due_ms[matched])
+            if self._report_clicked
+            else clicks[:0]
+        )
+        np.add.at(self._ledger[:, _CLICKS], lines[matched], 1)
         expired = clicks.time_ms + self._lateness_ms + self._window_ms < until_ms
-        self._counts["orphan_clicks"] += int((expired & (lines < 0)).sum())
-        self._waiting_clicks = clicks.where(~expired & (lines < 0))
+        self._counts["orphan_clicks"] += int((expired & ~matched).sum())
+        self._waiting_clicks = clicks.where(~expired & ~matched)
+        return clicked
+
+    def _first_clicked(self, lines: np.ndarray, due_ms: np.ndarray) -> Events:
+        serials = self._oldest_serial + (lines - self._oldest_serial) % len(self._ledger)
+        first_time = self._ledger[lines, _CLICKS] == 0
+        serials, firsts = np.unique(serials[first_time], return_index=True)
+        chunks = list(self._by_serial)
+        bounds = serials.searchsorted([*(first for first, _ in chunks), self._next_serial])
+        parts = [
+            chunks[i][1][serials[bounds[i] : bounds[i + 1]] - chunks[i][0]]
+            for i in np.flatnonzero(np.diff(bounds))
+        ]
+        return Events.concat(parts).but(due_ms=due_ms[first_time][firsts])
 
     def _release(self, released: Events) -> np.ndarray:
         lines = self._lines(released.key, released.time_ms, released.time_ms)
@@ -87,6 +117,8 @@ class Join:
         self._ledger[lines, _CLICKS] = _RELEASED
         self._newest.remove(released.key[self._newest.get(released.key) % len(self._ledger) == lines])
         self._oldest_serial = _first_open(self._ledger, self._oldest_serial, self._next_serial)
+        while len(self._by_serial) > 1 and self._by_serial[1][0] <= self._oldest_serial:
+            self._by_serial.popleft()
         return clicks
 
     def _lines(self, keys: np.ndarray, earliest_ms: np.ndarray, latest_ms: np.ndarray) -> np.ndarray:

@@ -6,13 +6,17 @@ from typing import Any
 
 import numpy as np
 
+from models.admission import Budget
 from models.learner import Learner
 from models.model import Weights, all_finite
-from models.refit import refit_dense
+from models.refit import refit
+from models.samples import Samples
 from streamer.alarms import Alarms, log
 from streamer.click_guard import ClickGuard
 from streamer.config import Config
 from streamer.counts import Counts, in_full
+from streamer.diet import Diet
+from streamer.drift import Drift
 from streamer.errors import UserError
 from streamer.events import END_OF_TIME, START_OF_TIME, Cursor, Events
 from streamer.fitting import positions, refit_events
@@ -21,9 +25,9 @@ from streamer.intake import Stretch
 from streamer.join import Join
 from streamer.live import LiveModel
 from streamer.live_rates import RATE_COLUMNS
-from streamer.metrics import Quality
+from streamer.metrics import Quality, log_losses
 from streamer.schema import Schema
-from streamer.setup import id_budget, prepare_torch
+from streamer.setup import prepare_network, prepare_torch
 from streamer.units import format_time
 
 _PROBE_ROWS = 256
@@ -36,14 +40,18 @@ class Loop:
         self, config: Config, on_trained: Callable[[Events, np.ndarray], None] | None = None
     ) -> None:
         prepare_torch(config)
+        prepare_network(config)
         self.schema = Schema.of(config)
         self.counts: Counts = Counter()
         self.alarms = Alarms()
-        self.learner = Learner(self.schema.architecture, config.train, id_budget(config), RATE_COLUMNS)
+        eager, budget = config.join.labels == "eager", Budget(config.ids.memory, config.ids.expire_after_ms)
+        self.learner = Learner(self.schema.architecture, config.train, budget, RATE_COLUMNS, eager)
         self.live = LiveModel(self.schema, self.learner.model.device)
         self.live.model.load(self.learner.model.export())
-        self.join = Join(config.join.window_ms, config.join.lateness_ms, self.counts)
+        self.join = Join(config.join.window_ms, config.join.lateness_ms, self.counts, report_clicked=eager)
         self.guard = ClickGuard(self.alarms)
+        self.diet = Diet(config, self.alarms)
+        self.drift = Drift()
         self.gate = Gate(self.alarms)
         self.served = Quality()
         self.time_ms = START_OF_TIME
@@ -68,18 +76,27 @@ class Loop:
             samples, logits = self.live.score(impressions.samples)
             impressions = impressions.but(samples=samples, logit=logits)
         self.guard.see_clicks(clicks)
-        labelled, labels = self._label(*self.join.advance(impressions, clicks, self.time_ms))
-        if not len(labelled):
+        joined = self.join.advance(impressions, clicks, self.time_ms)
+        labelled, labels = self._label(joined.released, joined.clicks)
+        fed, fed_labels = self.diet.choose(joined, clicks, labelled, labels, self.time_ms)
+        if not len(fed) and not len(labelled):
             return
-        self.served.add(labelled.logit, labels)
-        if self._on_trained:
-            self._on_trained(labelled, labels)
-        learned = self.learner.fit(self.schema.with_crosses(labelled.samples), labels, self.time_ms)
-        self.live.rates.count(self.learner, labelled.samples, labels, self.time_ms)
+        learned = self._train(fed, fed_labels, labelled, labels)
+        self._decide(labelled.logit, learned, labels, self._jump(impressions, fed if len(fed) else labelled))
 
+    def _train(self, fed: Events, fed_labels: np.ndarray, labelled: Events, labels: np.ndarray) -> np.ndarray:
+        """Returns the learner's logits for the labelled impressions."""
+        learned = self.learner.fit(self._inputs(fed), fed_labels, self.time_ms)
+        if len(labelled):
+            self.live.rates.count(self.learner, labelled.samples, labels, self.time_ms)
+        return learned if fed is labelled else self.learner.model.logits(self._inputs(labelled))
+
+    def _inputs(self, impressions: Events) -> Samples:
+        return self.schema.with_crosses(impressions.samples) if len(impressions) else impressions.samples
+
+    def _decide(self, served: np.ndarray, learned: np.ndarray, labels: np.ndarray, jump: float) -> None:
         candidate = self.learner.model.export_changes()
-        jump = self._jump(impressions if len(impressions) else labelled, scored_now=len(impressions) > 0)
-        verdict = self.gate.judge(labelled.logit, learned, labels, jump, all_finite(candidate), self.time_ms)
+        verdict = self.gate.judge(served, learned, labels, jump, all_finite(candidate), self.time_ms)
         if verdict.reason is None:
             self._promote(candidate)
             return
@@ -100,12 +117,18 @@ class Loop:
             duplicate_clicks=counted - positives,
             orphan_clicks=int(clicks.sum()) - counted,
         )
-        return released.where(trusted), labels
+        labelled = released.where(trusted)
+        if len(labelled):
+            self.served.add(labelled.logit, labels)
+            self.drift.watch(log_losses(labelled.logit, labels), self.time_ms)
+            if self._on_trained:
+                self._on_trained(labelled, labels)
+        return labelled, labels
 
-    def _jump(self, recent: Events, scored_now: bool) -> float:
-        """How far the learner's logits are from the live version's, on the latest impressions."""
-        probe = self.schema.with_crosses(recent.samples[-_PROBE_ROWS:])
-        live = recent.logit[-_PROBE_ROWS:] if scored_now else self.live.model.logits(probe)
+    def _jump(self, shown: Events, older: Events) -> float:
+        """How far the learner's logits are from the live version's, on this tick's impressions if it has any."""
+        probe = self._inputs((shown if len(shown) else older)[-_PROBE_ROWS:])
+        live = shown.logit[-_PROBE_ROWS:] if len(shown) else self.live.model.logits(probe)
         with np.errstate(invalid="ignore", over="ignore"):
             return float(np.abs(self.learner.model.logits(probe) - live).mean())
 
@@ -121,9 +144,18 @@ class Loop:
         table = self.learner.model.table
         return self.live.model.export_keys(table.flat("key")[table.flat("changed")])
 
+    def start_from(self, weights: Weights) -> None:
+        """Give a new learner another model's embeddings, first-order weights and rates."""
+        width = weights["rows"]["embedding"].shape[1] - 1
+        if width != self.learner.model.width:
+            raise UserError(
+                f"model.start_from has embeddings of {width} values, not {self.learner.model.width}"
+            )
+        self.learner.reset_to({**weights, "dense": self.learner.model.export()["dense"]}, self.time_ms)
+
     def restart_from(self, weights: Weights, schema: Schema) -> None:
         """Make a whole earlier version both the learner and the live version."""
-        weights["dense"] = self._refit(weights["dense"], schema)
+        weights = self._refit(weights, schema)
         weights = {**weights, "removed": np.setdiff1d(self.learner.model.table.flat("key"), weights["keys"])}
         self.learner.reset_to(weights, self.time_ms)
         self.learner.model.table.forget_changes()
@@ -135,6 +167,7 @@ class Loop:
             "counts": in_full(self.counts + self._intake_counts),
             "served": self.served.summary(),
             "versions": {"promoted": self.gate.promoted, "held": self.gate.held},
+            "drift": [format_time(time_ms) for time_ms in self.drift.found_ms],
             "alarms": sorted(self.alarms.raised | self._intake_alarms.raised),
         }
 
@@ -153,8 +186,8 @@ class Loop:
     def restore(self, state: dict[str, Any], schema: Schema) -> None:
         """`schema` is the snapshot's. Its features may be others than this loop's."""
         if schema != self.schema:
-            for weights in (state["learner"]["weights"], state["live_difference"]):
-                weights["dense"] = self._refit(weights["dense"], schema)
+            state["learner"]["weights"] = self._refit(state["learner"]["weights"], schema)
+            state["live_difference"] = self._refit(state["live_difference"], schema)
             state["join"]["open"] = refit_events(state["join"]["open"], schema.fields, self.schema.fields)
             state["learner"]["adam"] = None
             state["live_as_of"] = None  # servers keep their version until one of this schema passes the gate
@@ -168,15 +201,18 @@ class Loop:
         self.counts.update(state["counts"])
         self.time_ms, self.live_as_of = state["time_ms"], state["live_as_of"] and tuple(state["live_as_of"])
 
-    def _refit(self, dense: dict[str, np.ndarray], old: Schema) -> dict[str, np.ndarray]:
+    def _refit(self, weights: Weights, old: Schema) -> Weights:
         if old == self.schema:
-            return dense
+            return weights
         if (old.model, old.dim, old.layers) != (self.schema.model, self.schema.dim, self.schema.layers):
             raise UserError(
                 f"it is a {old.model} of dim {old.dim} and layers {old.layers}, unlike the config's model"
             )
         sources = positions(old.fields, self.schema.fields)
-        return refit_dense(dense, old.architecture, self.schema.architecture, sources, self._seed)
+        return refit(weights, old.architecture, self.schema.architecture, sources, self._seed)
 
     def _parts(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in ("learner", "join", "guard", "gate", "served")}
+        return {
+            name: getattr(self, name)
+            for name in ("learner", "join", "guard", "diet", "drift", "gate", "served")
+        }

@@ -1,15 +1,18 @@
 """What a model was built for. It travels in every snapshot and version."""
 
+import inspect
 from functools import cached_property
+from typing import Any
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, JsonValue
+from pydantic import BaseModel, ConfigDict, JsonValue, TypeAdapter, ValidationError
 
 from featurestore.rates import bucket_names
 from models.config import Architecture, Shape
-from models.networks import CROSSING_NETWORKS
+from models.networks import USER_AND_ITEM_ONLY, WITH_CROSSES, network_class
 from models.samples import Samples
-from streamer.config import Config, Kind
+from streamer.config import Config, Kind, ModelConfig
+from streamer.errors import UserError, suggestion
 
 
 class Schema(BaseModel):
@@ -29,7 +32,7 @@ class Schema(BaseModel):
 
     @classmethod
     def of(cls, config: Config) -> "Schema":
-        rates = config.rates
+        rates = config.model.name not in USER_AND_ITEM_ONLY and config.rates
         if isinstance(rates, bool):
             rates = ((config.user,), (config.item,)) if rates else ()
         return cls(
@@ -37,11 +40,11 @@ class Schema(BaseModel):
             user=config.user,
             item=config.item,
             rates=tuple(sorted({tuple(sorted(subject)) for subject in rates})),
-            crosses=_crosses(config) if config.model.name in CROSSING_NETWORKS else (),
+            crosses=_crosses(config) if config.model.name in WITH_CROSSES else (),
             model=config.model.name,
             dim=config.model.dim,
             layers=config.model.layers,
-            options=config.model.model_extra or {},
+            options=_options(config),
         )
 
     @property
@@ -57,14 +60,31 @@ class Schema(BaseModel):
     def architecture(self) -> Architecture:
         fields = self.fields
         shape = Shape(
-            len(fields),
-            self.dim,
-            self.layers,
-            len(self.crosses),
-            fields.index(self.user),
-            fields.index(self.item),
+            fields=len(fields),
+            dim=self.dim,
+            layers=self.layers,
+            wide_fields=len(self.crosses),
+            user=fields.index(self.user),
+            item=fields.index(self.item),
+            scaled=tuple(fields.index(name) for name, kind in self.features.items() if kind == "scaled"),
         )
-        return Architecture(self.model, shape, dict(self.options))
+        return Architecture(self.model, shape, {name: self._typed_option(name) for name in self.options})
+
+    def _typed_option(self, name: str) -> Any:
+        """An option is kept as the config spelt it. The network's signature gives it its type."""
+        parameters = dict(
+            list(inspect.signature(network_class(self.model), eval_str=True).parameters.items())[1:]
+        )
+        if name not in parameters:
+            known = [*ModelConfig.model_fields, *parameters]
+            raise UserError(f"unknown key 'model.{name}' for {self.model}; {suggestion(name, known)}")
+        kind, default = parameters[name].annotation, parameters[name].default
+        if kind is inspect.Parameter.empty:
+            kind = Any if default in (None, inspect.Parameter.empty) else type(default)
+        try:
+            return TypeAdapter(kind).validate_python(self.options[name])
+        except ValidationError as error:
+            raise UserError(f"model.{name} is {self.options[name]!r}: {error.errors()[0]['msg']}") from None
 
     def pairs(self, groups: tuple[tuple[str, ...], ...]) -> np.ndarray:
         """Groups of one or two features, as `Samples.combine` takes them."""
@@ -79,13 +99,22 @@ class Schema(BaseModel):
         return samples.beside(samples.combine(np.array(self._cross_pairs))) if self.crosses else samples
 
 
+def _options(config: Config) -> dict[str, JsonValue]:
+    pretrained = config.model.name == "fnn" and config.model.start_from
+    return {**({"pretrain_rows": 0} if pretrained else {}), **(config.model.model_extra or {})}
+
+
 def _crosses(config: Config) -> tuple[tuple[str, str], ...]:
     """By default: the user with the item's features and the rest, and the item with multi-valued features."""
     crosses = config.model.crosses
     if crosses is None:
         kinds = config.kinds
         crosses = (
-            *((config.user, name) for name in kinds if name != config.user and kinds[name] != "numeric"),
+            *(
+                (config.user, name)
+                for name in kinds
+                if name != config.user and kinds[name] in ("categorical", "multi")
+            ),
             *((config.item, name) for name in kinds if kinds[name] == "multi"),
         )
     return tuple(sorted({(min(pair), max(pair)) for pair in crosses}))

@@ -1,10 +1,10 @@
-"""Fits the model's needs to the machine."""
+"""What a process does once, before it builds a model."""
 
 import os
 
 import torch
 
-from models.admission import Budget
+from models.networks import plug_in
 from streamer.config import Config
 
 
@@ -17,10 +17,6 @@ def prepare_torch(config: Config) -> None:
     torch.set_flush_denormal(True)
 
 
-def bytes_per_id(dim: int) -> int:
-    """For the learner and the live version together: weights, rates, sums, keys and the two maps."""
-    return 2 * 4 * (dim + 1) + 164
-
-
-def id_budget(config: Config) -> Budget:
-    return Budget(config.ids.memory // bytes_per_id(config.model.dim), config.ids.expire_after_ms)
+def prepare_network(config: Config) -> None:
+    if ":" in config.model.name:
+        plug_in(config.model.name, config.folder)

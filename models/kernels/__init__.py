@@ -3,7 +3,7 @@
 Both modules offer `gather` and `Updater`, and share these shapes:
 
     table       float32 [ids, dim + 1]   an embedding, then the first-order weight
-    squares     float32 [ids, 2]         Adagrad's sums for the embedding and for the weight
+    squares     float32 [ids, 3]         Adagrad's sums for the embedding and the weight, and what L1 holds back
     rows        int32 [cells]            each key's row, or -1 for an unknown id, which counts as zeros
     starts      int32 [batch * all fields + 1]   where each bag begins in `rows`
     embeddings  float32 [batch, fields, dim]     the mean over each bag
@@ -18,10 +18,16 @@ import torch
 
 
 class Adagrad(NamedTuple):
-    """Row-wise Adagrad: step = rate * gradient / sqrt(start + sum), where the sum stops growing at `cap`."""
+    """Row-wise Adagrad: step = rate * gradient / sqrt(start + sum).
+
+    The sum stops growing at `cap`, so a model that has run for long still follows a shift.
+    With `l1` above 0, first-order weights follow FTRL-Proximal (McMahan et al., KDD 2013), which is
+    Adagrad with up to `l1` of each weight's summed gradient held back.
+    """
 
     embedding_rate: float
     weight_rate: float
+    l1: float = 0.0
     embedding_start: float = 0.1
     weight_start: float = 1.0
     embedding_cap: float = 1e30

@@ -116,7 +116,7 @@ def _step_rows(
     distinct: np.ndarray,
     sums: np.ndarray,
 ) -> None:
-    embedding_rate, weight_rate, embedding_start, weight_start, embedding_cap, weight_cap = adagrad
+    embedding_rate, weight_rate, l1, embedding_start, weight_start, embedding_cap, weight_cap = adagrad
     dim = table.shape[1] - 1
     for group in range(count):
         row = uint64(distinct[group])
@@ -131,4 +131,8 @@ def _step_rows(
             table[row, k] -= step * sums[group, k]
         gradient = sums[group, dim]
         squares[row, 1] = min(squares[row, 1], weight_cap) + gradient * gradient
-        table[row, dim] -= weight_rate * gradient / np.sqrt(weight_start + squares[row, 1])
+        step = weight_rate / np.sqrt(weight_start + squares[row, 1])
+        pending = gradient + squares[row, 2]
+        pull = pending - table[row, dim] / step
+        squares[row, 2] = min(max(pull, -l1), l1)
+        table[row, dim] = 0 if abs(pull) < l1 else table[row, dim] - step * (pending - squares[row, 2])

@@ -126,7 +126,7 @@ def _sum_by_row(  # type: ignore[no-untyped-def]
 @triton.jit
 def _step_rows(  # type: ignore[no-untyped-def]
     table, squares, sums, owners, rows, starts, bags,
-    embedding_rate, weight_rate, embedding_start, weight_start, embedding_cap, weight_cap,
+    embedding_rate, weight_rate, l1, embedding_start, weight_start, embedding_cap, weight_cap,
     DIM: tl.constexpr, PAD: tl.constexpr, BLOCK: tl.constexpr,
 ):  # fmt: skip
     cell, row = _cells(rows, starts, bags, BLOCK)
@@ -137,16 +137,23 @@ def _step_rows(  # type: ignore[no-untyped-def]
 
     gradient, gradient_1 = tl.load(summed[:, None] + k, mask, 0.0), tl.load(summed + DIM, mine, 0.0)
     embedding, weight = tl.load(target[:, None] + k, mask, 0.0), tl.load(target + DIM, mine, 0.0)
-    total = tl.minimum(tl.load(squares + 2 * row, mine, 0.0), embedding_cap)
+    total = tl.minimum(tl.load(squares + 3 * row, mine, 0.0), embedding_cap)
     total += tl.sum(gradient * gradient, 1) / DIM
-    total_1 = tl.minimum(tl.load(squares + 2 * row + 1, mine, 0.0), weight_cap) + gradient_1 * gradient_1
-    step = embedding_rate / tl.sqrt(embedding_start + total)
+    total_1 = tl.minimum(tl.load(squares + 3 * row + 1, mine, 0.0), weight_cap) + gradient_1 * gradient_1
+    step, step_1 = (
+        embedding_rate / tl.sqrt(embedding_start + total),
+        weight_rate / tl.sqrt(weight_start + total_1),
+    )
+    pending = gradient_1 + tl.load(squares + 3 * row + 2, mine, 0.0)
+    pull = pending - weight / step_1
+    held = tl.minimum(tl.maximum(pull, -l1), l1)
 
     # Several warps may load the same value, and all must have it before one overwrites it.
     tl.debug_barrier()
     tl.store(target[:, None] + k, embedding - step[:, None] * gradient, mask)
-    tl.store(target + DIM, weight - weight_rate * gradient_1 / tl.sqrt(weight_start + total_1), mine)
-    tl.store(squares + 2 * row, total, mine)
-    tl.store(squares + 2 * row + 1, total_1, mine)
+    tl.store(target + DIM, tl.where(tl.abs(pull) < l1, 0.0, weight - step_1 * (pending - held)), mine)
+    tl.store(squares + 3 * row + 2, held, mine)
+    tl.store(squares + 3 * row, total, mine)
+    tl.store(squares + 3 * row + 1, total_1, mine)
     tl.store(summed[:, None] + k, 0.0, mask)
     tl.store(summed + DIM, 0.0, mine)

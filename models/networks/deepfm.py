@@ -1,20 +1,45 @@
+from typing import Literal
+
+import torch
 from torch import Tensor, nn
 
 from models.config import Shape
-from models.networks.fm import FM
-from models.networks.layers import MLP
+from models.networks.layers import Hidden, Output, bi_interaction
 
 
 class DeepFM(nn.Module):
     """Guo et al., "DeepFM: A Factorization-Machine based Neural Network for CTR Prediction", IJCAI 2017.
 
-    logit = FM(v, w) + MLP(v), on the same embeddings.
+    logit = b + <a, w> + <c, sum_{i<j} v_i * v_j> + <h, hidden(v)>, on the same embeddings.
+    With `output: sum`, a and c are ones, which is an FM plus an MLP. With `output: learned` they are trained.
     """
 
-    def __init__(self, shape: Shape) -> None:
+    def __init__(
+        self,
+        shape: Shape,
+        use_fm: bool = True,
+        use_deep: bool = True,
+        output: Literal["sum", "learned"] = "sum",
+    ) -> None:
         super().__init__()
-        self.fm = FM(shape)
-        self.deep = MLP(shape.fields * shape.dim, shape.layers)
+        if not (use_fm or use_deep):
+            raise ValueError("use_fm and use_deep cannot both be false")
+        self.use_fm, self.use_deep, self.learned = use_fm, use_deep, output == "learned"
+        self.bias = nn.Parameter(torch.zeros(()))
+        if use_fm and self.learned:
+            self.first_order = nn.Parameter(torch.ones(shape.fields))
+            self.second_order = nn.Parameter(torch.ones(shape.dim))
+        if use_deep:
+            self.hidden = Hidden(shape.fields * shape.dim, shape.layers)
+            self.output = Output(self.hidden.outputs)
 
     def forward(self, embeddings: Tensor, weights: Tensor) -> Tensor:
-        return self.fm(embeddings, weights) + self.deep(embeddings)
+        logits: Tensor = self.bias
+        if self.use_fm:
+            pairs = bi_interaction(embeddings)
+            if self.learned:
+                weights, pairs = weights * self.first_order, pairs * self.second_order
+            logits = logits + weights.sum(dim=1) + pairs.sum(dim=1)
+        if self.use_deep:
+            logits = logits + self.output(self.hidden(embeddings.flatten(1)))
+        return logits

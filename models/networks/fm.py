@@ -1,8 +1,8 @@
-import torch
 from torch import Tensor, nn
 
 from models.config import Shape
 from models.networks.layers import bi_interaction
+from models.networks.lr import LR
 
 
 class FM(nn.Module):
@@ -13,7 +13,7 @@ class FM(nn.Module):
 
     def __init__(self, shape: Shape) -> None:
         super().__init__()
-        self.bias = nn.Parameter(torch.zeros(()))
+        self.linear = LR(shape)
 
     def forward(self, embeddings: Tensor, weights: Tensor) -> Tensor:
-        return self.bias + weights.sum(dim=1) + bi_interaction(embeddings).sum(dim=1)
+        return self.linear(embeddings, weights) + bi_interaction(embeddings).sum(dim=1)
