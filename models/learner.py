@@ -35,13 +35,13 @@ class Learner:
         self.model = Model(architecture, device, config.seed, shared, self._private)
         self._seed = config.seed
         self._admission = Admission(budget.max_ids(self.model.width), budget.expire_after_ms)
-        self._step = (GraphedStep if device.type == "cuda" else Step)(self.model, config, eager)
+        self.step = (GraphedStep if device.type == "cuda" else Step)(self.model, config, eager)
 
     def fit(self, samples: Samples, labels: np.ndarray, now_ms: int) -> np.ndarray:
         """Train on the samples in order. Returns each one's logit from just before its own step."""
         if not len(samples):
             return np.empty(0, np.float32)
-        batch_size = self._step.batch_size
+        batch_size = self.step.batch_size
         keys_per_batch = batch_size * max(len(samples.keys) // len(samples), 1)
         size = batch_size * max(_CHUNK_KEYS // keys_per_batch, 1)
         logits = []
@@ -50,7 +50,7 @@ class Learner:
             chunk, numbers = samples[start : start + size].split_numbers(self.model.shape.scaled)
             rows = self.claim_rows(chunk.keys, now_ms).astype(np.int32)
             targets = labels[start : start + size].astype(np.float32)
-            logits.append(self._step.run(rows, chunk.bag_starts(), numbers, targets))
+            logits.append(self.step.run(rows, chunk.bag_starts(), numbers, targets))
         self.model.network.eval()
         return torch.cat(logits).cpu().numpy()
 
@@ -78,13 +78,13 @@ class Learner:
         rows = self.model.load(weights)
         self.model.table.write("squares", rows, np.zeros((len(rows), 3), np.float32))
         self.model.table.flat("seen_minute")[rows] = now_ms // MINUTE_MS
-        self._step.adam.reset()
+        self.step.adam.reset()
 
     def state(self) -> dict[str, Any]:
         return {
             "weights": self.model.export(),
             "private": {name: self.model.table.read(name) for name in self._private},
-            "adam": self._step.adam.state(),
+            "adam": self.step.adam.state(),
             "admission": self._admission.state(),
         }
 
@@ -93,7 +93,7 @@ class Learner:
         for name in self._private:
             self.model.table.write(name, rows, state["private"][name])
         if state["adam"]:
-            self._step.adam.restore(state["adam"])
+            self.step.adam.restore(state["adam"])
         self._admission.restore(state["admission"])
 
 

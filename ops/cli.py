@@ -74,7 +74,7 @@ def _parser() -> argparse.ArgumentParser:
 
     demo = add("demo", _demo, "watch a fresh model beat a frozen one in a simulated shop", config=False)
     demo.add_argument("--kafka", metavar="ADDRESS", help="use this broker, not the embedded one")
-    demo.add_argument("--seconds", type=float, default=40, help="how long the shop stays open (default: 40)")
+    demo.add_argument("--seconds", type=float, default=30, help="how long the shop stays open (default: 30)")
     return parser
 
 

@@ -149,6 +149,11 @@ class Config(Section):
     def streams(self) -> dict[str, StreamConfig]:
         return {"impressions": self.impressions, "clicks": self.clicks}
 
+    @property
+    def topics(self) -> list[str]:
+        sections = self.impressions, self.clicks, self.publish, self.rejects
+        return [section.topic for section in sections if section.topic]
+
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         kinds = self.features | self.kinds
@@ -174,11 +179,7 @@ class Config(Section):
                     raise ValueError(
                         f"{setting} names {name!r}, which is scaled and so has no ids; make it numeric"
                     )
-        topics = [
-            t
-            for t in (self.impressions.topic, self.clicks.topic, self.publish.topic, self.rejects.topic)
-            if t
-        ]
+        topics = self.topics
         for topic in (topic for topic in topics if topics.count(topic) > 1):
             raise ValueError(
                 f"topic {topic!r} is named twice; impressions, clicks, publish and rejects each need their own"

@@ -1,8 +1,8 @@
 """kafka-python's clients, with safe settings and errors that name the broker."""
 
 import json
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import closing, contextmanager, suppress
 from typing import Any
 
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition
@@ -51,16 +51,19 @@ class Kafka:
 
     def create_topic(self, topic: str, partitions: int = 1) -> None:
         """If it is missing. An old broker that cannot do this creates it when it is first written to."""
-        admin = self._connect(KafkaAdminClient, {})
-        try:
-            with (
-                self.reaching(f"create the topic {topic!r}"),
-                suppress(TopicAlreadyExistsError, IncompatibleBrokerVersion),
-            ):
+        with self._admin(f"create the topic {topic!r}") as admin:
+            with suppress(TopicAlreadyExistsError, IncompatibleBrokerVersion):
                 if topic not in admin.list_topics():
                     admin.create_topics({topic: {"num_partitions": partitions}}, wait_for_metadata=True)
-        finally:
-            admin.close()
+
+    def delete_topics(self, topics: Collection[str]) -> None:
+        with self._admin("delete topics") as admin:
+            admin.delete_topics([topic for topic in admin.list_topics() if topic in topics])
+
+    @contextmanager
+    def _admin(self, task: str) -> Iterator[KafkaAdminClient]:
+        with closing(self._connect(KafkaAdminClient, {})) as admin, self.reaching(task):
+            yield admin
 
 
 def send_json(

@@ -61,9 +61,15 @@ class Ranker:
         self._subscriber.close()
 
     @property
-    def version(self) -> int | None:
+    def manifest(self) -> Manifest | None:
+        """That of the version being served."""
         serving = self._subscriber.serving
-        return serving and serving.manifest.version
+        return serving.manifest if serving else None
+
+    @property
+    def version(self) -> int | None:
+        manifest = self.manifest
+        return manifest.version if manifest else None
 
     def wait(self, version: int | None = None, timeout_s: float | None = None) -> int:
         """Block until any version is served, or this very one. Returns its number."""
