@@ -15,8 +15,8 @@ from feast import FeatureStore
 from kafka import KafkaConsumer, TopicPartition
 from torch import nn
 
-from models.config import Shape
-from models.networks.deepfm import DeepFM
+from benchmarks.plain_network import PlainNetwork
+from models.config import Architecture, Shape
 
 BATCH, WINDOW_MS, IDS = 1024, 10_000, 1 << 21
 
@@ -29,7 +29,7 @@ def main(path: Path, expected: int) -> None:
     store = FeatureStore(repo_path=str(path.parent / "feature_repo"))
     table, network = (
         nn.Embedding(IDS, 17, sparse=True),
-        DeepFM(Shape(len(config["features"]), 16, (256, 128))),
+        PlainNetwork(Architecture("deepfm", Shape(len(config["features"]), 16, (256, 128)))),
     )
     nn.init.normal_(table.weight, std=0.01)
     optimizers = [torch.optim.Adagrad(table.parameters(), lr=0.02), torch.optim.Adam(network.parameters())]

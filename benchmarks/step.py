@@ -15,11 +15,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits
 
+from benchmarks.plain_network import PlainNetwork
 from models.admission import Budget
 from models.config import Architecture, Shape, TrainConfig
 from models.hashing import mix_rows
+from models.host import prepare_host
 from models.learner import Learner
-from models.model import build_network
 from models.networks import NETWORKS
 from models.samples import Samples
 
@@ -60,13 +61,11 @@ class Workload:
             return self.rate(lambda: learner.fit(samples, self.labels, 0))
         rows, starts = learner.claim_rows(samples.keys, 0), samples.bag_starts()
         numbers = np.empty((len(samples), 0), np.float32)
-        return self.rate(
-            lambda: learner.step.run(rows.astype(np.int32, copy=False), starts, numbers, self.labels)
-        )
+        return self.rate(lambda: learner.step.run(rows, starts, numbers, self.labels))
 
     def peer(self, look_up: Callable[[int], Tensor], optimizers: list, bfloat16: bool) -> float:
-        """The same network, on the peer's embeddings."""
-        network = build_network(self.architecture, 0).to(self.device)
+        """The same network in plain torch, on the peer's embeddings."""
+        network = PlainNetwork(self.architecture).to(self.device)
         optimizers = [*optimizers, torch.optim.Adam(network.parameters(), fused=True)]
         labels = torch.from_numpy(self.labels).to(self.device).split(self.batch_size)
 
@@ -106,7 +105,7 @@ class Workload:
             )
             for name in names
         ]
-        bags = FusedEmbeddingBagCollection(tables, RowWiseAdagrad, {"lr": 0.02}, torch.device("cpu"))
+        bags = FusedEmbeddingBagCollection(tables, RowWiseAdagrad, {"lr": 0.02}, device=torch.device("cpu"))
         lengths = torch.ones(FIELDS * self.batch_size, dtype=torch.int64)
         batches = [
             KeyedJaggedTensor.from_lengths_sync(names, ids.T.flatten(), lengths)
@@ -122,12 +121,11 @@ def compare(ours: float, peer: float, **more: object) -> dict:
 def on_cpu() -> dict:
     """Each side at its best number of threads, and the peer at its best precision."""
     has_torchrec = importlib.util.find_spec("torchrec") is not None
-    torch.set_flush_denormal(True)
     results = {}
     for row, name in (("S2", "deepfm"), ("S3", "fm")):
         work, ours, peers = Workload(name, (256, 128), 1_000_000, 1024, 100, "cpu"), [], []
         for threads in {1, len(os.sched_getaffinity(0))}:
-            torch.set_num_threads(threads)
+            prepare_host(TrainConfig(threads=threads))  # the peer gains from it too
             ours.append(work.ours())
             peers += map(work.torchrec if has_torchrec else work.sparse_torch, (False, True))
         results[row] = compare(max(ours), max(peers), against="TorchRec" if has_torchrec else "sparse torch")
@@ -157,5 +155,6 @@ if __name__ == "__main__":
     parser.add_argument("device", choices=["cpu", "cuda"])
     parser.add_argument("--every-model", action="store_true", help="rows a second for each network instead")
     arguments = parser.parse_args()
+    prepare_host(TrainConfig())
     measure = on_gpu if arguments.device == "cuda" else on_cpu
     print(json.dumps(every_model(arguments.device) if arguments.every_model else measure(), indent=2))

@@ -14,6 +14,7 @@ from featurestore.view import NEVER, View
 
 # How far a view's history may trail its online values, beyond feast.delay.
 _HISTORY_LAG_MS = 10 * 60_000
+_JUST_IN_MS = 2000
 
 
 class Lookup(Protocol):
@@ -89,7 +90,11 @@ class TrainingLookup(ServingLookup):
         ids = self.view.identify(keys)
         value_ms, values = self._read_online(ids, keys, time_ms)
         # Some online stores round their times down to the second.
-        newer = np.flatnonzero(value_ms + 999 * (value_ms % 1000 == 0) > time_ms - self._delay_ms)
+        usable_ms = value_ms + 999 * (value_ms % 1000 == 0) + self._delay_ms
+        if self.view.has_corrections:
+            # An online value does not say when it was made, so it serves only events that are just in.
+            usable_ms[value_ms != NEVER] = np.maximum(usable_ms, _now_ms() - _JUST_IN_MS)[value_ms != NEVER]
+        newer = np.flatnonzero(usable_ms > time_ms)
         if not len(newer):
             return values
         history = self._history_with(value_ms[newer], time_ms[newer])

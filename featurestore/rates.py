@@ -27,7 +27,7 @@ def observe(
 ) -> None:
     """Count one impression for each of `rows`, and a click where `clicked`."""
     # Each row gets one addition: a float32 stops growing by single ones at 16 million.
-    _observe(counts, counted_ms, np.sort((rows * 2 + clicked)[rows >= 0]), now_ms)
+    _observe(counts, counted_ms, np.sort((rows.astype(np.int64) * 2 + clicked)[rows >= 0]), now_ms)
 
 
 @njit(cache=True, nogil=True)

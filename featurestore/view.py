@@ -54,6 +54,9 @@ class View:
         self.identify = identify
         self.ttl_ms = int(definition.ttl.total_seconds() * 1000) if definition.ttl else None
         self.is_streamed = definition.stream_source is not None
+        self.has_corrections = bool(
+            definition.batch_source and definition.batch_source.created_timestamp_column
+        )
         self._store, self._definition = store, definition
         self._key_types = {key.name: key.dtype.to_value_type().name for key in definition.entity_columns}
         self.keys = list(self._key_types)

@@ -10,7 +10,7 @@ from models.config import TrainConfig
 from models.model import Model
 from models.step import Batch, Step
 
-_BATCHES_IN_FLIGHT = 4
+_BATCHES_IN_FLIGHT = 16  # they keep the GPU busy while the next keys are looked up
 
 
 class GraphedStep(Step):

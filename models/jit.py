@@ -13,3 +13,6 @@ kernel: Compiler = njit(cache=True, nogil=True, error_model="numpy")
 float_kernel: Compiler = njit(
     cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract", "arcp", "nsz"}
 )
+
+# For helpers in inner loops. They allocate nothing, so they can do without numba's reference counting.
+inlined: Compiler = njit(cache=True, forceinline=True, error_model="numpy", _nrt=False)

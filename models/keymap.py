@@ -2,10 +2,12 @@
 
 import numpy as np
 
-from models.jit import kernel
+from models.jit import inlined, kernel
+from models.vectors import prefetch
 
 ABSENT = -1
 _MAX_LOAD = 0.7
+_AHEAD = 32  # keys whose slots are being fetched from memory
 
 
 class KeyMap:
@@ -15,9 +17,11 @@ class KeyMap:
         self.slots = np.zeros((1024, 2), np.int64)
         self.size = 0
 
-    def get(self, keys: np.ndarray) -> np.ndarray:
+    def get(self, keys: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
         """Each key's value, or ABSENT."""
-        return _get_all(self.slots, keys)
+        values = np.empty(len(keys), np.int64) if out is None else out
+        _get_all(self.slots, keys, values)
+        return values
 
     def put(self, keys: np.ndarray, values: np.ndarray) -> None:
         self.reserve(len(keys))
@@ -36,7 +40,7 @@ class KeyMap:
             _move_all(old, self.slots)
 
 
-@kernel
+@inlined
 def find_slot(slots: np.ndarray, key: int) -> int:
     """The slot that holds `key`, or the empty one where it would go."""
     mask = len(slots) - 1
@@ -47,12 +51,11 @@ def find_slot(slots: np.ndarray, key: int) -> int:
 
 
 @kernel
-def _get_all(slots: np.ndarray, keys: np.ndarray) -> np.ndarray:
-    values = np.empty(len(keys), np.int64)
+def _get_all(slots: np.ndarray, keys: np.ndarray, values: np.ndarray) -> None:
     for i in range(len(keys)):
+        prefetch(slots, 2 * (keys[min(i + _AHEAD, len(keys) - 1)] & (len(slots) - 1)))
         slot = find_slot(slots, keys[i])
         values[i] = slots[slot, 1] if slots[slot, 0] else ABSENT
-    return values
 
 
 @kernel

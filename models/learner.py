@@ -1,6 +1,7 @@
 """The model in training: it admits ids, steps through labelled samples and says what changed."""
 
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -16,9 +17,12 @@ from models.model import Model, Weights, choose_device
 from models.samples import Samples
 from models.step import Step
 from models.table import Column
+from models.vectors import prefetch
 
 _FIRST_DEVIATION = 0.01
-_CHUNK_KEYS = 1 << 19  # looked up at a time: enough to spread the overhead, few enough to stay in cache
+# Keys looked up at a time: enough to spread the overhead, and on a CPU few enough to stay in its cache.
+_CHUNK_KEYS = {"cpu": 1 << 19, "cuda": 1 << 21}
+_THREAD_KEYS = 1 << 18
 
 
 class Learner:
@@ -34,6 +38,8 @@ class Learner:
         self._private = {"squares": Column(3, device=device), "seen_minute": Column(1, torch.int32)}
         self.model = Model(architecture, device, config.seed, shared, self._private)
         self._seed = config.seed
+        # One core cannot look keys up as fast as a GPU trains on them.
+        self._threads = ThreadPoolExecutor(8) if device.type == "cuda" else None
         self._admission = Admission(budget.max_ids(self.model.width), budget.expire_after_ms)
         self.step = (GraphedStep if device.type == "cuda" else Step)(self.model, config, eager)
 
@@ -43,12 +49,12 @@ class Learner:
             return np.empty(0, np.float32)
         batch_size = self.step.batch_size
         keys_per_batch = batch_size * max(len(samples.keys) // len(samples), 1)
-        size = batch_size * max(_CHUNK_KEYS // keys_per_batch, 1)
+        size = batch_size * max(_CHUNK_KEYS[self.model.device.type] // keys_per_batch, 1)
         logits = []
         self.model.network.train()
         for start in range(0, len(samples), size):
             chunk, numbers = samples[start : start + size].split_numbers(self.model.shape.scaled)
-            rows = self.claim_rows(chunk.keys, now_ms).astype(np.int32)
+            rows = self.claim_rows(chunk.keys, now_ms)
             targets = labels[start : start + size].astype(np.float32)
             logits.append(self.step.run(rows, chunk.bag_starts(), numbers, targets))
         self.model.network.eval()
@@ -56,16 +62,31 @@ class Learner:
 
     def claim_rows(self, keys: np.ndarray, now_ms: int, admit: bool = True) -> np.ndarray:
         """The rows of keys that are about to change. A key that is not admitted yet gets ABSENT."""
-        table = self.model.table
-        rows = table.find(keys)
-        unknown = np.flatnonzero(rows == ABSENT)
-        if admit and len(unknown):
+        table, rows = self.model.table, np.empty(len(keys), np.int32)
+        if self._mark(keys, rows, now_ms) and admit:
+            unknown = np.flatnonzero(rows == ABSENT)
             admitted = self._admission.admit(keys[unknown], len(table))
-            first_weights = _first_weights(admitted, self._seed, self.model.width)
-            table.write("embedding", table.add(admitted), first_weights)
-            rows[unknown] = table.find(keys[unknown])
-        _touch(rows, table.flat("changed"), table.flat("seen_minute"), now_ms // MINUTE_MS)
+            table.write(
+                "embedding", table.add(admitted), _first_weights(admitted, self._seed, self.model.width)
+            )
+            new_rows = np.empty(len(unknown), np.int32)
+            self._mark(keys[unknown], new_rows, now_ms)
+            rows[unknown] = new_rows
         return rows
+
+    def _mark(self, keys: np.ndarray, rows: np.ndarray, now_ms: int) -> int:
+        """Fill `rows`, and mark them as seen and changed. Returns how many keys have none."""
+        table = self.model.table
+
+        def mark(part: slice) -> int:
+            found = table.find(keys[part], rows[part])
+            return _touch(found, table.flat("changed"), table.flat("seen_minute"), now_ms // MINUTE_MS)
+
+        if self._threads is None or len(keys) <= _THREAD_KEYS:
+            return mark(slice(None))
+        return sum(
+            self._threads.map(mark, (slice(i, i + _THREAD_KEYS) for i in range(0, len(keys), _THREAD_KEYS)))
+        )
 
     def evict(self, now_ms: int) -> np.ndarray:
         """Drop stale ids, and return their keys."""
@@ -110,8 +131,14 @@ def _first_weights(keys: np.ndarray, seed: int, dim: int) -> np.ndarray:
 
 
 @kernel
-def _touch(rows: np.ndarray, changed: np.ndarray, seen_minute: np.ndarray, minute: int) -> None:
-    for row in rows:
-        if row != ABSENT:
-            changed[row] = True
-            seen_minute[row] = minute
+def _touch(rows: np.ndarray, changed: np.ndarray, seen_minute: np.ndarray, minute: int) -> int:
+    absent = 0
+    for i, row in enumerate(rows):
+        ahead = rows[min(i + 32, len(rows) - 1)]
+        prefetch(changed, ahead)
+        prefetch(seen_minute, ahead)
+        if row == ABSENT:
+            absent += 1
+        elif not changed[row] or seen_minute[row] != minute:  # threads that only read can share a cache line
+            changed[row], seen_minute[row] = True, minute
+    return absent

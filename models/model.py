@@ -103,7 +103,11 @@ class Model:
         size = _SCORING_ROWS[self.device.type]
         for start in range(0, len(samples), size):
             batch, numbers = samples[start : start + size].split_numbers(self.shape.scaled)
-            arrays = self.table.find(batch.keys).astype(np.int32), batch.bag_starts(), numbers
+            arrays = (
+                self.table.find(batch.keys, np.empty(len(batch.keys), np.int32)),
+                batch.bag_starts(),
+                numbers,
+            )
             rows, starts, values = (torch.from_numpy(array).to(self.device) for array in arrays)
             yield *self.gather(rows, starts), values
 

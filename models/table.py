@@ -41,9 +41,9 @@ class Table:
         """A view of the used rows of a host column of width 1."""
         return self._columns[name].numpy()[: len(self), 0]
 
-    def find(self, keys: np.ndarray) -> np.ndarray:
+    def find(self, keys: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
         """Each key's row, or ABSENT."""
-        return self._map.get(keys)
+        return self._map.get(keys, out)
 
     def add(self, keys: np.ndarray) -> np.ndarray:
         """Give rows to distinct keys that have none."""
@@ -98,5 +98,7 @@ class Table:
 
 
 def _allocate(spec: Column, capacity: int) -> torch.Tensor:
-    # Left unwritten, the spare rows take no real memory on a host.
-    return torch.empty(capacity, spec.width, dtype=spec.dtype, device=spec.device)
+    if spec.device.type != "cpu":
+        return torch.empty(capacity, spec.width, dtype=spec.dtype, device=spec.device)
+    # numpy asks for huge pages, which speeds up random reads. Spare rows take no memory until they are written.
+    return torch.from_numpy(np.empty((capacity, spec.width), torch.empty(0, dtype=spec.dtype).numpy().dtype))

@@ -73,12 +73,10 @@ class TopicClocks:
         self._restart(~silent)
         self._silent_since[silent & np.isnan(self._silent_since)] = now
         waited, busy = now - self._silent_since, self._busy()
-        active = now - self._active_at <= self._idle_ms / 1000
-        self._excused |= np.where(
-            busy, (waited >= busy_wait_s) & (active or not busy_wait_s), waited >= wait_s
-        )
-        overdue = busy & ~self._excused & (waited >= self._idle_ms / 1000) & active
-        return np.flatnonzero(overdue).tolist()
+        # A busy partition's silence counts only as far as its topic has been heard from since.
+        outlived = np.maximum(self._active_at - self._silent_since, 0)
+        self._excused |= np.where(busy, outlived >= busy_wait_s, waited >= wait_s)
+        return np.flatnonzero(busy & ~self._excused & (outlived >= self._idle_ms / 1000)).tolist()
 
     def state(self) -> dict[str, Any]:
         return {

@@ -94,13 +94,14 @@ class Decoder:
     def _rejects(self, problems: Problems, block: Block, columns: dict[str, pa.Array]) -> list[Reject]:
         rows = np.array(sorted(problems), np.int64)
         messages = pc.binary_slice(block.messages.take(rows), 0, _REJECTED_BYTES).to_pylist()
+        readable = block.table["problem"].is_null().to_numpy(zero_copy_only=False) if problems else []
         rejects = []
         for row, message in zip(rows.tolist(), messages, strict=True):
             if message is None:
                 values = {
                     name: column[row].as_py() for name, column in columns.items() if column[row].is_valid
                 }
-                message = json.dumps(values, default=str).encode()[:_REJECTED_BYTES] if values else b""
+                message = json.dumps(values, default=str).encode()[:_REJECTED_BYTES] if readable[row] else b""
             rejects.append(
                 {
                     "stream": self._stream,

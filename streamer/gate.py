@@ -53,7 +53,7 @@ class Gate:
         self.promoted = self.held = 0
         self.holds: list[dict[str, Any]] = []
         self._held_in_a_row = 0
-        self._usual_jump: float | None = None
+        self._usual_jump = 0.0
         self._click_rate = 0.0
         self._over_live, self._over_constant = Excess(), Excess()
 
@@ -77,7 +77,7 @@ class Gate:
         if verdict.reason is None:
             self.promoted += 1
             self._held_in_a_row = 0
-            self._usual_jump = jump if self._usual_jump is None else 0.8 * self._usual_jump + 0.2 * jump
+            self._usual_jump += 0.2 * (jump - self._usual_jump)
             self._alarms.update("gate_shut", None)
             return verdict
         self.held += 1
@@ -104,7 +104,7 @@ class Gate:
                 return Verdict(
                     f"its log loss is {excess.share:.0%} above the live version's", excess.is_over(1.0)
                 )
-        wild = self._usual_jump is not None and jump > max(_WILD_JUMP, 4 * self._usual_jump)
+        wild = self.promoted >= _WARM_UP_VERSIONS and jump > max(_WILD_JUMP, 4 * self._usual_jump)
         if wild and not (self._held_in_a_row >= _JUMP_HOLDS and pooled.total <= 0):
             return Verdict(f"its logits jump by {jump:.2f} on average, where {self._usual_jump:.2f} is usual")
         return Verdict()

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 
 from models.admission import Budget
+from models.host import prepare_host
+from models.networks import plug_in
 from models.learner import Learner
 from models.model import Weights, all_finite
 from models.refit import refit
@@ -27,7 +29,6 @@ from streamer.live import LiveModel
 from streamer.live_rates import RATE_COLUMNS
 from streamer.metrics import Quality, log_losses
 from streamer.schema import Schema
-from streamer.setup import prepare_network, prepare_torch
 from streamer.units import format_time
 
 _PROBE_ROWS = 256
@@ -39,8 +40,8 @@ class Loop:
     def __init__(
         self, config: Config, on_trained: Callable[[Events, np.ndarray], None] | None = None
     ) -> None:
-        prepare_torch(config)
-        prepare_network(config)
+        prepare_host(config.train)
+        plug_in(config.model.name, config.folder)
         self.schema = Schema.of(config)
         self.counts: Counts = Counter()
         self.alarms = Alarms()

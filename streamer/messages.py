@@ -29,17 +29,19 @@ def parse_messages(messages: pa.Array, fields: Sequence[str], time_format: str |
         pointers += map(sql.literal, choices)
     statement = f"""
         WITH texts AS NOT MATERIALIZED (
-            SELECT *, decode(message, 'replace') AS text FROM input
+            SELECT *, decode(message, 'replace') AS marked FROM input
+        ), unmarked AS NOT MATERIALIZED (
+            SELECT *, CASE WHEN starts_with(marked, chr(65279)) THEN marked[2:] ELSE marked END AS text FROM texts
         ), checked AS NOT MATERIALIZED (
             SELECT text, CASE
                 WHEN message IS NULL OR text = '' THEN 'the message is empty'
                 WHEN strlen(text) > {MAX_MESSAGE_BYTES} THEN 'the message is over 1 MiB'
                 WHEN too_deep THEN 'the message is nested over {MAX_NESTING} levels deep'
-                WHEN encode(text) != message THEN 'the message is not UTF-8 text'
+                WHEN encode(marked) != message THEN 'the message is not UTF-8 text'
                 WHEN NOT json_valid(text) THEN 'the message is not valid JSON'
                 WHEN NOT starts_with(text, '{{') AND json_type(text) != 'OBJECT'
                     THEN 'the message is not a JSON object'
-            END AS problem FROM texts
+            END AS problem FROM unmarked
         ), extracted AS NOT MATERIALIZED (
             SELECT problem,
                 json_extract_string(CASE WHEN problem IS NULL THEN text END, [{", ".join(pointers)}]) AS found

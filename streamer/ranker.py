@@ -20,7 +20,7 @@ from streamer.errors import UserError
 from streamer.messages import parse_messages
 from streamer.metrics import sigmoid
 from streamer.schema import Schema
-from streamer.setup import prepare_network
+from models.networks import plug_in
 from streamer.store import Store
 from streamer.subscriber import Serving, Subscriber
 from streamer.units import now_ms
@@ -45,7 +45,7 @@ class Ranker:
 
     def __init__(self, config: Config | str | Path, device: str = "cpu") -> None:
         self._config = config if isinstance(config, Config) else load_config(config)
-        prepare_network(self._config)
+        plug_in(self._config.model.name, self._config.folder)
         self._encoders: dict[str, Encoder] = {}
         self._encoding = threading.Lock()
         versions, topic = Versions(Store(self._config.state)), VersionTopic(self._config)

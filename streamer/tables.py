@@ -105,10 +105,9 @@ class LogFile:
         if self.format == "parquet":
             source = f"read_parquet({self._paths}, union_by_name = true)"
         else:
-            source = f"read_csv({self._paths}, header = true, all_varchar = true, {_BAD_ROWS})"
-            sniffed = (
-                f"SELECT Delimiter FROM sniff_csv({self._paths}[1], all_varchar = true, ignore_errors = true)"
-            )
+            options = f"skip = {self._title_rows(cursor, fields)}, header = true, all_varchar = true"
+            source = f"read_csv({self._paths}, {options}, {_BAD_ROWS})"
+            sniffed = f"SELECT Delimiter FROM sniff_csv({self._paths}[1], {options}, ignore_errors = true)"
             decimal_comma = cursor.sql(sniffed).fetchall() == [(";",)]
         columns = _columns(cursor.sql(f"FROM {source}"))
         found = set(columns)
@@ -144,6 +143,16 @@ class LogFile:
                 SELECT {named}, __origin AS origin, {message}::BLOB AS message
                 FROM (SELECT *, row_number() OVER () AS __origin FROM {source}) {filled})""")
         return found
+
+    def _title_rows(self, cursor: duckdb.DuckDBPyConnection, fields: Sequence[str]) -> int:
+        """How many lines come before the header, which is the one that names the most fields."""
+        lines = cursor.sql(
+            f"FROM read_csv({self._paths}[1], {_LINES}, ignore_errors = true) LIMIT 20"
+        ).fetchall()
+        names = [set(map(_loose, re.split(r'[,;|\t"]', line or ""))) for (line,) in lines]
+        return max(
+            range(len(names)), key=lambda i: len(names[i].intersection(map(_loose, fields))), default=0
+        )
 
     def _add_bad_rows(self, cursor: duckdb.DuckDBPyConnection, stream: str) -> None:
         cursor.execute(f"""

@@ -1,6 +1,6 @@
 """The sparse half of a step: lookup and update, in numba on a CPU and in Triton on a GPU.
 
-Both modules offer `gather` and `Updater`, and share these shapes:
+Both modules offer `gather`, `pool_pairs`, `pairs_gradient` and `Updater`, and share these shapes:
 
     table       float32 [ids, dim + 1]   an embedding, then the first-order weight
     squares     float32 [ids, 3]         Adagrad's sums for the embedding and the weight, and what L1 holds back
@@ -11,6 +11,7 @@ Both modules offer `gather` and `Updater`, and share these shapes:
 """
 
 import importlib
+from functools import cache
 from types import ModuleType
 from typing import NamedTuple
 
@@ -34,5 +35,6 @@ class Adagrad(NamedTuple):
     weight_cap: float = 1e30
 
 
+@cache
 def for_device(device: torch.device) -> ModuleType:
     return importlib.import_module("models.kernels.gpu" if device.type == "cuda" else "models.kernels.cpu")

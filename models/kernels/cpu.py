@@ -1,15 +1,42 @@
-"""Lookup and sparse update in numba. Unsigned indices spare the test for negative ones, so loops vectorize."""
+"""Lookup, pairwise products and the sparse update in numba. Unsigned indices spare a test for negative ones."""
 
 import numpy as np
+import torch
 from numba import uint64
 from torch import Tensor
 
-from models.jit import float_kernel
+from models.jit import float_kernel, inlined
 from models.kernels import Adagrad
+from models.vectors import add_product, add_scaled, lanes, prefetch, set_scaled, sum_of_squares
+
+_AHEAD = 16  # rows that are being fetched from memory
+_ONE = np.float32(1)
 
 
 def gather(table: Tensor, rows: Tensor, starts: Tensor, embeddings: Tensor, weights: Tensor) -> None:
-    _gather(table.numpy(), rows.numpy(), starts.numpy(), embeddings.numpy(), weights.numpy())
+    _gather(
+        lanes(embeddings.shape[2]),
+        table.numpy(),
+        rows.numpy(),
+        starts.numpy(),
+        embeddings.numpy(),
+        weights.numpy(),
+    )
+
+
+def pool_pairs(embeddings: Tensor) -> tuple[Tensor, Tensor]:
+    """sum_{i<j} v_i * v_j and sum_i v_i, both [batch, dim]."""
+    pairs, totals = _pool_pairs(lanes(embeddings.shape[2]), embeddings.numpy())
+    return torch.from_numpy(pairs), torch.from_numpy(totals)
+
+
+def pairs_gradient(embeddings: Tensor, totals: Tensor, gradient: Tensor) -> Tensor:
+    """gradient * (totals - v_i), [batch, fields, dim]."""
+    result = torch.empty_like(embeddings)
+    _pairs_gradient(
+        lanes(embeddings.shape[2]), embeddings.numpy(), totals.numpy(), gradient.numpy(), result.numpy()
+    )
+    return result
 
 
 class Updater:
@@ -38,97 +65,142 @@ class Updater:
         if cells > len(self._distinct):
             self._distinct = np.empty(2 * cells, np.int32)
             self._sums = np.empty((2 * cells, table.shape[1]), np.float32)
-        scratch = self._groups, self._distinct, self._sums
-        count = _sum_by_row(rows.numpy(), bounds, embeddings.numpy(), weights.numpy(), *scratch)
-        _step_rows(table.numpy(), squares.numpy(), count, self._adagrad, *scratch)
+        width, sums = lanes(embeddings.shape[2]), self._sums
+        cell_groups, count = _group(rows.numpy()[bounds[0] : bounds[-1]], self._groups, self._distinct)
+        sums[:count] = 0
+        _sum_by_row(width, cell_groups, bounds, embeddings.numpy(), weights.numpy(), sums)
+        _step_rows(
+            width, table.numpy(), squares.numpy(), self._adagrad, self._distinct[:count], self._groups, sums
+        )
+
+
+@inlined
+def _share(length: int) -> np.float32:
+    return _ONE if length <= 1 else _ONE / np.float32(length)
+
+
+@inlined
+def _prefetch_row(table: np.ndarray, row: int) -> None:
+    prefetch(table, row * table.shape[1])
+    prefetch(table, (row + 1) * table.shape[1] - 1)
 
 
 @float_kernel
 def _gather(
-    table: np.ndarray, rows: np.ndarray, starts: np.ndarray, embeddings: np.ndarray, weights: np.ndarray
-) -> None:
-    batch, fields, dim = embeddings.shape
-    bag = 0
-    for i in range(batch):
-        for field in range(weights.shape[1]):
-            start, stop = starts[bag], starts[bag + 1]
-            bag += 1
-            width = dim if field < fields else 0
-            if stop - start == 1 and rows[start] >= 0:
-                row = uint64(rows[start])
-                for k in range(width):
-                    embeddings[i, field, k] = table[row, k]
-                weights[i, field] = table[row, dim]
-                continue
-            for k in range(width):
-                embeddings[i, field, k] = 0
-            weights[i, field] = 0
-            share = np.float32(1) / np.float32(stop - start)
-            for cell in range(start, stop):
-                if rows[cell] >= 0:
-                    row = uint64(rows[cell])
-                    for k in range(width):
-                        embeddings[i, field, k] += share * table[row, k]
-                    weights[i, field] += share * table[row, dim]
-
-
-@float_kernel
-def _sum_by_row(
+    width: np.ndarray,
+    table: np.ndarray,
     rows: np.ndarray,
     starts: np.ndarray,
     embeddings: np.ndarray,
     weights: np.ndarray,
-    groups: np.ndarray,
-    distinct: np.ndarray,
-    sums: np.ndarray,
-) -> int:
+) -> None:
     batch, fields, dim = embeddings.shape
-    count = 0
-    for cell in range(starts[0], starts[-1]):
-        row = rows[cell]
-        if row >= 0 and groups[row] < 0:
-            groups[row], distinct[count] = count, row
-            count += 1
-    sums[:count] = 0
-    bag = 0
+    zeros, bag = np.zeros(dim, np.float32), 0
     for i in range(batch):
         for field in range(weights.shape[1]):
-            start, stop = starts[bag], starts[bag + 1]
+            start, stop = starts[uint64(bag)], starts[uint64(bag + 1)]
             bag += 1
-            width = dim if field < fields else 0
-            share = np.float32(1) / np.float32(stop - start)
+            at, share, weight = (i * fields + field) * dim, _share(stop - start), np.float32(0)
+            if field < fields:
+                set_scaled(width, embeddings, at, zeros, 0, _ONE)
             for cell in range(start, stop):
-                if rows[cell] >= 0:
-                    group = uint64(groups[uint64(rows[cell])])
-                    for k in range(width):
-                        sums[group, k] += share * embeddings[i, field, k]
-                    sums[group, dim] += share * weights[i, field]
-    return count
+                _prefetch_row(table, rows[uint64(min(cell + _AHEAD, len(rows) - 1))])
+                row = rows[uint64(cell)]
+                if row >= 0:
+                    weight += table[uint64(row), uint64(dim)]
+                    if field < fields:
+                        add_scaled(width, embeddings, at, table, row * (dim + 1), share)
+            weights[i, field] = weight * share
+
+
+@float_kernel
+def _pool_pairs(width: np.ndarray, embeddings: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    batch, fields, dim = embeddings.shape
+    pairs, totals = np.zeros((batch, dim), np.float32), np.zeros((batch, dim), np.float32)
+    for i in range(batch):
+        for bag in range(i * fields, (i + 1) * fields):
+            # Each field pairs with the sum of those before it.
+            add_product(width, pairs, i * dim, totals, i * dim, embeddings, bag * dim)
+            add_scaled(width, totals, i * dim, embeddings, bag * dim, _ONE)
+    return pairs, totals
+
+
+@float_kernel
+def _pairs_gradient(
+    width: np.ndarray, embeddings: np.ndarray, totals: np.ndarray, gradient: np.ndarray, result: np.ndarray
+) -> None:
+    batch, fields, dim = embeddings.shape
+    common, negated = totals * gradient, -gradient
+    for i in range(batch):
+        for bag in range(i * fields, (i + 1) * fields):
+            set_scaled(width, result, bag * dim, common, i * dim, _ONE)
+            add_product(width, result, bag * dim, negated, i * dim, embeddings, bag * dim)
+
+
+@float_kernel
+def _group(rows: np.ndarray, groups: np.ndarray, distinct: np.ndarray) -> tuple[np.ndarray, int]:
+    """Number the distinct rows in the order that they appear. Returns each cell's number, and their count."""
+    cell_groups, count = np.full(len(rows), -1, np.int32), 0
+    for cell, row in enumerate(rows):
+        prefetch(groups, rows[uint64(min(cell + 2 * _AHEAD, len(rows) - 1))])
+        if row >= 0:
+            # Without a branch on whether the row is new, which could not be predicted.
+            group = groups[uint64(row)]
+            groups[uint64(row)] = cell_groups[cell] = max(group, count * (group < 0))
+            distinct[uint64(count)] = row
+            count += group < 0
+    return cell_groups, count
+
+
+@float_kernel
+def _sum_by_row(
+    width: np.ndarray,
+    cell_groups: np.ndarray,
+    starts: np.ndarray,
+    embeddings: np.ndarray,
+    weights: np.ndarray,
+    sums: np.ndarray,
+) -> None:
+    batch, fields, dim = embeddings.shape
+    first, bag = starts[0], 0
+    for i in range(batch):
+        for field in range(weights.shape[1]):
+            start, stop = starts[uint64(bag)] - first, starts[uint64(bag + 1)] - first
+            bag += 1
+            share = _share(stop - start)
+            for cell in range(start, stop):
+                _prefetch_row(sums, cell_groups[uint64(min(cell + _AHEAD, len(cell_groups) - 1))])
+                group = cell_groups[uint64(cell)]
+                if group >= 0:
+                    sums[uint64(group), uint64(dim)] += share * weights[i, field]
+                    if field < fields:
+                        add_scaled(
+                            width, sums, group * (dim + 1), embeddings, (i * fields + field) * dim, share
+                        )
 
 
 @float_kernel
 def _step_rows(
+    width: np.ndarray,
     table: np.ndarray,
     squares: np.ndarray,
-    count: int,
     adagrad: np.ndarray,
-    groups: np.ndarray,
     distinct: np.ndarray,
+    groups: np.ndarray,
     sums: np.ndarray,
 ) -> None:
     embedding_rate, weight_rate, l1, embedding_start, weight_start, embedding_cap, weight_cap = adagrad
     dim = table.shape[1] - 1
-    for group in range(count):
-        row = uint64(distinct[group])
+    for group in range(len(distinct)):
+        ahead, row = distinct[min(group + _AHEAD, len(distinct) - 1)], uint64(distinct[group])
+        _prefetch_row(table, ahead)
+        _prefetch_row(squares, ahead)
         groups[row] = -1
-        total = np.float32(0)
-        for k in range(dim):
-            total += sums[group, k] * sums[group, k]
+        total = sum_of_squares(width, sums, group * (dim + 1))
         # The cap applies to the past alone, so one step never exceeds the rate.
         squares[row, 0] = min(squares[row, 0], embedding_cap) + total / np.float32(dim)
         step = embedding_rate / np.sqrt(embedding_start + squares[row, 0])
-        for k in range(dim):
-            table[row, k] -= step * sums[group, k]
+        add_scaled(width, table, distinct[group] * (dim + 1), sums, group * (dim + 1), -step)
         gradient = sums[group, dim]
         squares[row, 1] = min(squares[row, 1], weight_cap) + gradient * gradient
         step = weight_rate / np.sqrt(weight_start + squares[row, 1])

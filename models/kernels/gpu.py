@@ -15,6 +15,25 @@ def gather(table: Tensor, rows: Tensor, starts: Tensor, embeddings: Tensor, weig
     _gather[grid](table, rows, starts, embeddings, weights, *_sizes(embeddings, weights))
 
 
+def pool_pairs(embeddings: Tensor) -> tuple[Tensor, Tensor]:
+    """sum_{i<j} v_i * v_j and sum_i v_i, both [batch, dim]."""
+    batch, fields, dim = embeddings.shape
+    pairs, totals = embeddings.new_empty(2, batch, dim)
+    _pool_pairs[(batch,)](
+        embeddings, pairs, totals, fields, dim, *map(triton.next_power_of_2, (fields, dim)), num_warps=1
+    )
+    return pairs, totals
+
+
+def pairs_gradient(embeddings: Tensor, totals: Tensor, gradient: Tensor) -> Tensor:
+    """gradient * (totals - v_i), [batch, fields, dim]."""
+    result, (_, fields, dim) = torch.empty_like(embeddings), embeddings.shape
+    _pairs_gradient[(triton.cdiv(result.numel(), 1024),)](
+        embeddings, totals, gradient, result, result.numel(), fields, dim, 1024
+    )
+    return result
+
+
 class Updater:
     """Sums the gradients of each distinct row of a batch, then steps that row once.
 
@@ -88,6 +107,29 @@ def _gather(  # type: ignore[no-untyped-def]
     share = 1.0 / tl.maximum(length, 1).to(tl.float32)
     tl.store(embeddings + place, embedding * share[:, None], embedded)
     tl.store(weights + bag, weight * share, bag < bags)
+
+
+@triton.jit
+def _pool_pairs(  # type: ignore[no-untyped-def]
+    embeddings, pairs, totals, FIELDS: tl.constexpr, DIM: tl.constexpr, PAD_FIELDS: tl.constexpr, PAD: tl.constexpr
+):  # fmt: skip
+    i, field, k = tl.program_id(0).to(tl.int64), tl.arange(0, PAD_FIELDS)[:, None], tl.arange(0, PAD)
+    vectors = tl.load(
+        embeddings + (i * FIELDS + field) * DIM + k[None, :], (field < FIELDS) & (k < DIM)[None, :], 0.0
+    )
+    total = tl.sum(vectors, 0)
+    tl.store(pairs + i * DIM + k, (total * total - tl.sum(vectors * vectors, 0)) / 2, k < DIM)
+    tl.store(totals + i * DIM + k, total, k < DIM)
+
+
+@triton.jit
+def _pairs_gradient(  # type: ignore[no-untyped-def]
+    embeddings, totals, gradient, result, size, FIELDS: tl.constexpr, DIM: tl.constexpr, BLOCK: tl.constexpr
+):  # fmt: skip
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    pooled, inside = at // (FIELDS * DIM) * DIM + at % DIM, at < size
+    others = tl.load(totals + pooled, inside) - tl.load(embeddings + at, inside)
+    tl.store(result + at, tl.load(gradient + pooled, inside) * others, inside)
 
 
 @triton.jit

@@ -55,7 +55,9 @@ def network_class(name: str) -> type:
 
 
 def plug_in(name: str, folder: Path) -> None:
-    """Load `module:Class` from a file in `folder`, or else from the import path."""
+    """Load `module:Class` from a file in `folder`, or else from the import path. A built-in name needs nothing."""
+    if name in NETWORKS:
+        return
     module_name, _, class_name = name.partition(":")
     path = folder / f"{module_name.replace('.', '/')}.py"
     try:

@@ -2,16 +2,35 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from models import kernels
 from models.config import Shape
 
 
 def bi_interaction(embeddings: Tensor) -> Tensor:
     """sum_{i<j} v_i * v_j, elementwise and in linear time: [batch, fields, dim] to [batch, dim]."""
-    return (embeddings.sum(dim=1).square() - embeddings.square().sum(dim=1)) / 2
+    return _BiInteraction.apply(embeddings.float().contiguous()).to(embeddings.dtype)
+
+
+class _BiInteraction(torch.autograd.Function):
+    """One pass over the embeddings each way, where plain torch makes about ten."""
+
+    @staticmethod
+    def forward(context: Any, embeddings: Tensor) -> Tensor:
+        pairs, totals = kernels.for_device(embeddings.device).pool_pairs(embeddings.detach())
+        context.save_for_backward(embeddings, totals)
+        return pairs
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> Tensor:
+        embeddings, totals = context.saved_tensors
+        return kernels.for_device(gradient.device).pairs_gradient(
+            embeddings.detach(), totals, gradient.contiguous()
+        )
 
 
 def stack_inputs(embeddings: Tensor, numbers: Tensor) -> Tensor:

@@ -32,7 +32,7 @@ def plain_gather(table, rows, starts, batch, fields):
     return pooled[:, :fields, :-1], pooled[:, :, -1]
 
 
-@pytest.mark.parametrize(("seed", "dim", "wide"), [(0, 16, 0), (1, 5, 2), (2, 1, 1), (3, 80, 0)])
+@pytest.mark.parametrize(("seed", "dim", "wide"), [(0, 16, 0), (1, 5, 2), (2, 1, 1), (3, 40, 0)])
 @pytest.mark.parametrize("l1", [0.0, 0.8])
 def test_kernels_match_plain_torch(kernels, seed, dim, wide, l1):
     module, device = kernels
@@ -70,6 +70,23 @@ def test_kernels_match_plain_torch(kernels, seed, dim, wide, l1):
         assert torch.equal(table[:, -1].cpu() == 0, expected[:, -1] == 0)
 
 
+@pytest.mark.parametrize("dim", [1, 5, 16, 40])
+def test_pairwise_products_match_plain_torch(kernels, dim):
+    module, device = kernels
+    generator = torch.Generator().manual_seed(dim)
+    v, gradient = (
+        torch.randn(7, 5, dim, generator=generator).requires_grad_(),
+        torch.randn(7, dim, generator=generator),
+    )
+    expected = sum(v[:, i] * v[:, j] for i in range(5) for j in range(i))
+
+    pairs, totals = module.pool_pairs(v.detach().to(device))
+
+    torch.testing.assert_close(pairs.cpu(), expected)
+    found = module.pairs_gradient(v.detach().to(device), totals, gradient.to(device))
+    torch.testing.assert_close(found.cpu(), torch.autograd.grad(expected, v, gradient)[0])
+
+
 def test_steps_stop_shrinking_at_the_cap(kernels):
     module, device = kernels
     table, squares = torch.zeros(1, 3, device=device), torch.tensor([[1e9, 1e9, 0]], device=device)
@@ -77,7 +94,7 @@ def test_steps_stop_shrinking_at_the_cap(kernels):
         torch.tensor([0], dtype=torch.int32, device=device),
         torch.tensor([0, 1], dtype=torch.int32, device=device),
     )
-    update = module.Updater(Adagrad(1, 1, embedding_start=0, weight_start=0, embedding_cap=3, weight_cap=15))
+    update = module.Updater(Adagrad(1, 1, embedding_start=1, weight_start=1, embedding_cap=2, weight_cap=14))
 
     update(table, squares, *bag, torch.ones(1, 1, 2, device=device), torch.ones(1, 1, device=device))
 
