@@ -20,6 +20,8 @@ from models.table import Column
 from models.vectors import prefetch
 
 _FIRST_DEVIATION = 0.01
+_HOUR_MS, _HALF_LIFE_HOURS = 3_600_000, 30 * 24
+_YOUNG_SQUARES = 0.3, 10.0  # for an embedding and for a first-order weight
 # Keys looked up at a time: enough to spread the overhead, and on a CPU few enough to stay in its cache.
 _CHUNK_KEYS = {"cpu": 1 << 19, "cuda": 1 << 21}
 _THREAD_KEYS = 1 << 18
@@ -38,6 +40,7 @@ class Learner:
         self._private = {"squares": Column(3, device=device), "seen_minute": Column(1, torch.int32)}
         self.model = Model(architecture, device, config.seed, shared, self._private)
         self._seed = config.seed
+        self._aged_hour = 0
         # One core cannot look keys up as fast as a GPU trains on them.
         self._threads = ThreadPoolExecutor(8) if device.type == "cuda" else None
         self._admission = Admission(budget.max_ids(self.model.width), budget.expire_after_ms)
@@ -47,6 +50,7 @@ class Learner:
         """Train on the samples in order. Returns each one's logit from just before its own step."""
         if not len(samples):
             return np.empty(0, np.float32)
+        self._age(now_ms)
         batch_size = self.step.batch_size
         keys_per_batch = batch_size * max(len(samples.keys) // len(samples), 1)
         size = batch_size * max(_CHUNK_KEYS[self.model.device.type] // keys_per_batch, 1)
@@ -94,6 +98,21 @@ class Learner:
         self.model.table.remove(keys)
         return keys
 
+    def _age(self, now_ms: int) -> None:
+        """Let Adagrad's sums fade with event time. Otherwise its steps would shrink for ever."""
+        hour = now_ms // _HOUR_MS
+        if hour > self._aged_hour:
+            self._squares().mul_(0.5 ** ((hour - self._aged_hour) / _HALF_LIFE_HOURS))
+            self._aged_hour = hour
+
+    def rejuvenate(self) -> None:
+        """After a shift, give every id the steps of one that is young."""
+        for sums, young in zip(self._squares().T, _YOUNG_SQUARES, strict=True):
+            sums.clamp_(max=young)
+
+    def _squares(self) -> torch.Tensor:
+        return self.model.table["squares"][: len(self.model.table), :2]
+
     def reset_to(self, weights: Weights, now_ms: int) -> None:
         """Take over `weights`, and forget what the optimizers knew about them."""
         rows = self.model.load(weights)
@@ -105,6 +124,7 @@ class Learner:
         return {
             "weights": self.model.export(),
             "private": {name: self.model.table.read(name) for name in self._private},
+            "aged_hour": self._aged_hour,
             "adam": self.step.adam.state(),
             "admission": self._admission.state(),
         }
@@ -115,6 +135,7 @@ class Learner:
             self.model.table.write(name, rows, state["private"][name])
         if state["adam"]:
             self.step.adam.restore(state["adam"])
+        self._aged_hour = state["aged_hour"]
         self._admission.restore(state["admission"])
 
 

@@ -1,11 +1,22 @@
+"""The entry point, for `freshrank` and for `python -m ops`."""
+
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
-# `python -m` puts the working folder first, where a user's own models.py would hide our package.
-if Path(sys.path[0]) == Path.cwd() != Path(__file__).resolve().parent.parent:
-    del sys.path[0]
 
-from ops.cli import main
+def main() -> None:
+    # Our packages have common names. A user's own models.py may come first on the path, and must not hide them.
+    root = Path(__file__).resolve().parent.parent
+    for package in ("featurestore", "models", "streamer"):
+        spec = find_spec(package)
+        if not (spec and spec.origin and Path(spec.origin).resolve().parent == root / package):
+            sys.path.insert(0, str(root))
+
+    from ops import cli
+
+    cli.main()
+
 
 if __name__ == "__main__":
     main()

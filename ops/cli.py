@@ -72,6 +72,16 @@ def _parser() -> argparse.ArgumentParser:
     rollback.add_argument("--release", action="store_true", help="lift the pin")
     rollback.add_argument("--reset-learner", action="store_true", help="also restart training from version N")
 
+    export = add("export", _export, "write a version's embeddings to Parquet")
+    inputs = export.add_mutually_exclusive_group(required=True)
+    inputs.add_argument("--ids", metavar="F", help="a file with a column of ids: one embedding for each")
+    inputs.add_argument(
+        "--samples", metavar="F", help="a file of impressions: one fields x dim matrix for each"
+    )
+    export.add_argument("--field", help="the feature that the ids are of (default: the item)")
+    export.add_argument("--version", type=int, metavar="N", help="default: the one that is being served")
+    export.add_argument("--out", type=Path, required=True, metavar="FILE")
+
     demo = add("demo", _demo, "watch a fresh model beat a frozen one in a simulated shop", config=False)
     demo.add_argument("--kafka", metavar="ADDRESS", help="use this broker, not the embedded one")
     demo.add_argument("--seconds", type=float, default=30, help="how long the shop stays open (default: 30)")
@@ -125,6 +135,19 @@ def _rollback(arguments: argparse.Namespace) -> None:
     if arguments.number is None and (arguments.reset_learner or not arguments.release):
         raise UserError("rollback needs a version number, or --release alone")
     print(rollback(_config(arguments), arguments.number, arguments.release, arguments.reset_learner))
+
+
+def _export(arguments: argparse.Namespace) -> None:
+    from streamer.export import export_ids, export_samples
+
+    config = _config(arguments)
+    if arguments.ids:
+        rows = export_ids(
+            config, arguments.version, arguments.ids, arguments.field or config.item, arguments.out
+        )
+    else:
+        rows = export_samples(config, arguments.version, arguments.samples, arguments.out)
+    print(f"wrote {rows:,} rows to {arguments.out}")
 
 
 def _demo(arguments: argparse.Namespace) -> None:

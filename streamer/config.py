@@ -146,6 +146,10 @@ class Config(Section):
         return {name: listed[name] for name in sorted(used)}
 
     @property
+    def number_features(self) -> list[str]:
+        return [name for name, kind in self.kinds.items() if kind in ("numeric", "scaled")]
+
+    @property
     def streams(self) -> dict[str, StreamConfig]:
         return {"impressions": self.impressions, "clicks": self.clicks}
 

@@ -22,7 +22,6 @@ from streamer.kafka_clients import TIMEOUT_MS, Kafka, topic_of
 from streamer.kafka_source import KafkaSource, Offsets
 from streamer.ownership import own
 from streamer.publisher import Publisher
-from streamer.schema import Schema
 from streamer.snapshots import load_snapshot, save_snapshot
 from streamer.store import Store
 from streamer.summary import describe
@@ -63,13 +62,12 @@ class Daemon:
 
         self._config, self._store, self._publisher, self._check_owner = config, store, publisher, check_owner
         self._versions = Versions(store)
-        self._loop = Loop(config)
+        self._loop = Loop(config, saved=snapshot and snapshot["loop"])
         self._alarms = Alarms()
         self._snapshotter = Worker(self._alarms, "snapshots_fail")
         self._last_reset: str | None = None
         self._reported_at, self._asked_at = time.monotonic(), 0.0
         if snapshot:
-            self._loop.restore(snapshot["loop"], Schema.model_validate(snapshot["schema"]))
             self._last_reset = snapshot["last_reset"]
             log.info(
                 "resumed from a snapshot, with %s impressions trained", f"{self._loop.counts['trained']:,}"
@@ -97,7 +95,6 @@ class Daemon:
         self._snapshotter.finish()
         state = {
             "settings": fixed_settings(self._config),
-            "schema": self._loop.schema.model_dump(mode="json"),
             "intake": intake,
             "loop": self._loop.state(),
             "last_reset": self._last_reset,
@@ -167,7 +164,7 @@ def _intake_state(snapshot: dict[str, Any] | None, config: Config) -> dict[str, 
         return None
     queues = snapshot["intake"]["timeline"]["queues"]
     queues["impressions"] = refit_events(
-        queues["impressions"], list(snapshot["schema"]["features"]), list(config.kinds)
+        queues["impressions"], list(snapshot["loop"]["schema"]["features"]), list(config.kinds)
     )
     return snapshot["intake"]
 

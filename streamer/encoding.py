@@ -46,27 +46,32 @@ class Encoder:
     def encode(self, fields: Mapping[str, pa.Array], time_ms: np.ndarray) -> tuple[Samples, Problems]:
         """`fields` has a column for each of `self.fields`."""
         problems: Problems = {}
-        columns = {name: self._encode(name, fields[name], problems) for name in self._logged}
+        columns = {
+            name: encode_feature(name, self._features[name], fields[name], problems) for name in self._logged
+        }
         for lookup in self._lookups:
             values = lookup.read([fields[self._entity_fields[key]] for key in lookup.view.keys], time_ms)
             for feature in values.column_names:
                 name = f"{lookup.view.name}:{feature}"
                 # An event is not at fault for a bad value in Feast, which counts as missing.
-                columns[name] = self._encode(name, values[feature].combine_chunks(), {})
+                columns[name] = encode_feature(
+                    name, self._features[name], values[feature].combine_chunks(), {}
+                )
         return Samples.from_columns([columns[name] for name in self._features]), problems
 
-    def _encode(self, name: str, values: pa.Array, problems: Problems) -> Column:
-        kind = self._features[name]
-        if pa.types.is_dictionary(values.type):
-            values = values.dictionary_decode()
-        try:
-            ids, lengths = _ENCODERS[kind](name, values, problems)
-        except (pa.ArrowNotImplementedError, pa.ArrowTypeError) as error:
-            hint = "; declare it as multi" if _is_list(values.type) and kind != "multi" else ""
-            raise UserError(
-                f"feature {name!r} is {kind}, but its values are of type {values.type}{hint}"
-            ) from error
-        return (number_keys if kind == "scaled" else mix_all)(name_key(name), ids), lengths
+
+def encode_feature(name: str, kind: Kind, values: pa.Array, problems: Problems) -> Column:
+    """One feature's keys. Bad rows are added to `problems`."""
+    if pa.types.is_dictionary(values.type):
+        values = values.dictionary_decode()
+    try:
+        ids, lengths = _ENCODERS[kind](name, values, problems)
+    except (pa.ArrowNotImplementedError, pa.ArrowTypeError) as error:
+        hint = "; declare it as multi" if _is_list(values.type) and kind != "multi" else ""
+        raise UserError(
+            f"feature {name!r} is {kind}, but its values are of type {values.type}{hint}"
+        ) from error
+    return (number_keys if kind == "scaled" else mix_all)(name_key(name), ids), lengths
 
 
 def _categorical(name: str, values: pa.Array, problems: Problems) -> Column:

@@ -20,11 +20,10 @@ def load_logs(
     database: duckdb.DuckDBPyConnection, config: Config, logs: Mapping[str, LogFile],
     fields: Mapping[str, Sequence[str]], whole_rows: bool = False,
 ) -> None:  # fmt: skip
-    numeric = [name for name, kind in config.kinds.items() if kind in ("numeric", "scaled")]
     for name, stream in config.streams.items():
         logs[name].load(
             database, name, fields[name], stream.time_format,
-            optional=stream.optional, numeric=numeric, whole_rows=whole_rows,
+            optional=stream.optional, numeric=config.number_features, whole_rows=whole_rows,
         )  # fmt: skip
 
 

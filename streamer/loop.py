@@ -8,9 +8,9 @@ import numpy as np
 
 from models.admission import Budget
 from models.host import prepare_host
-from models.networks import plug_in
 from models.learner import Learner
 from models.model import Weights, all_finite
+from models.networks import plug_in
 from models.refit import refit
 from models.samples import Samples
 from streamer.alarms import Alarms, log
@@ -30,15 +30,19 @@ from streamer.live_rates import RATE_COLUMNS
 from streamer.metrics import Quality, log_losses
 from streamer.schema import Schema
 from streamer.units import format_time
+from streamer.warm_start import warm_start
 
 _PROBE_ROWS = 256
 
 
 class Loop:
-    """`on_trained` is given each tick's trained impressions and their labels."""
+    """`on_trained` is given each tick's trained impressions and their labels. `saved` is an earlier `state()`."""
 
     def __init__(
-        self, config: Config, on_trained: Callable[[Events, np.ndarray], None] | None = None
+        self,
+        config: Config,
+        on_trained: Callable[[Events, np.ndarray], None] | None = None,
+        saved: dict[str, Any] | None = None,
     ) -> None:
         prepare_host(config.train)
         plug_in(config.model.name, config.folder)
@@ -61,6 +65,10 @@ class Loop:
         self._on_trained = on_trained
         self._intake_counts: Counts = Counter()
         self._intake_alarms = Alarms()
+        if saved:
+            self._restore(saved)
+        else:
+            warm_start(self.learner, config.model)
 
     def advance(self, stretch: Stretch) -> None:
         """Run every tick of the stretch that has something to do."""
@@ -121,7 +129,8 @@ class Loop:
         labelled = released.where(trusted)
         if len(labelled):
             self.served.add(labelled.logit, labels)
-            self.drift.watch(log_losses(labelled.logit, labels), self.time_ms)
+            if self.drift.watch(log_losses(labelled.logit, labels), self.time_ms):
+                self.learner.rejuvenate()
             if self._on_trained:
                 self._on_trained(labelled, labels)
         return labelled, labels
@@ -144,15 +153,6 @@ class Loop:
         """What turns the learner's model into the live one."""
         table = self.learner.model.table
         return self.live.model.export_keys(table.flat("key")[table.flat("changed")])
-
-    def start_from(self, weights: Weights) -> None:
-        """Give a new learner another model's embeddings, first-order weights and rates."""
-        width = weights["rows"]["embedding"].shape[1] - 1
-        if width != self.learner.model.width:
-            raise UserError(
-                f"model.start_from has embeddings of {width} values, not {self.learner.model.width}"
-            )
-        self.learner.reset_to({**weights, "dense": self.learner.model.export()["dense"]}, self.time_ms)
 
     def restart_from(self, weights: Weights, schema: Schema) -> None:
         """Make a whole earlier version both the learner and the live version."""
@@ -178,14 +178,15 @@ class Loop:
     def state(self) -> dict[str, Any]:
         return {
             **{name: part.state() for name, part in self._parts().items()},
+            "schema": self.schema.model_dump(mode="json"),
             "live_difference": self._live_difference(),
             "counts": dict(self.counts),
             "time_ms": self.time_ms,
             "live_as_of": self.live_as_of,
         }
 
-    def restore(self, state: dict[str, Any], schema: Schema) -> None:
-        """`schema` is the snapshot's. Its features may be others than this loop's."""
+    def _restore(self, state: dict[str, Any]) -> None:
+        schema = Schema.model_validate(state["schema"])
         if schema != self.schema:
             state["learner"]["weights"] = self._refit(state["learner"]["weights"], schema)
             state["live_difference"] = self._refit(state["live_difference"], schema)

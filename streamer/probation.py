@@ -1,5 +1,6 @@
 """Tells a wrong config from bad events, by a stream's first events."""
 
+import difflib
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 
@@ -13,11 +14,10 @@ _ENOUGH_FOR_A_MAJORITY = 20
 
 
 def missing_field(stream: str, field: str, found: Collection[str], where: str) -> UserError:
-    hint = suggestion(field, found)
-    instead = f"; it has {', '.join(sorted(found)[:30])}" if hint.startswith("did") else ""
+    hint = f"; {suggestion(field, found)}" if difflib.get_close_matches(field, found) else "."
     return UserError(
-        f"the field {field!r} is {where}: {hint.replace('the choices are', 'there are')}{instead}"
-        f" (a feature that is rare can be listed under {stream}.optional)"
+        f"the field {field!r} is {where}{hint} Found: {', '.join(sorted(found)[:40])}. "
+        f"A feature that is rare can be listed under {stream}.optional"
     )
 
 

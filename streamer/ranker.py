@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from featurestore.lookup import ServingLookup
 from models.model import choose_device
+from models.networks import plug_in
 from models.samples import Samples
 from streamer.config import Config
 from streamer.config_file import load_config
@@ -20,7 +21,6 @@ from streamer.errors import UserError
 from streamer.messages import parse_messages
 from streamer.metrics import sigmoid
 from streamer.schema import Schema
-from models.networks import plug_in
 from streamer.store import Store
 from streamer.subscriber import Serving, Subscriber
 from streamer.units import now_ms

@@ -20,8 +20,9 @@ class Serving(NamedTuple):
     live: LiveModel
 
 
-def load_version(versions: Versions, number: int, device: torch.device) -> Serving:
-    chain = versions.chain(number)
+def load_version(versions: Versions, number: int | None, device: torch.device) -> Serving:
+    """None stands for the one that servers have."""
+    chain = versions.chain(versions.current() if number is None else number)
     live = LiveModel(chain[0].model_schema, device)
     for manifest in chain:
         live.model.load(versions.weights(manifest))

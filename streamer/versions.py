@@ -45,6 +45,13 @@ class Versions:
     def numbers(self) -> list[int]:
         return self.store.numbers(_FOLDER, ".json")
 
+    def current(self) -> int:
+        """The pinned version, or else the newest."""
+        number = self.pinned() or max(self.numbers(), default=None)
+        if number is None:
+            raise UserError(f"there are no versions in {self.store.url}")
+        return number
+
     def highest_used(self) -> int:
         """Also counts a file whose manifest was never written."""
         return max([0, *self.numbers(), *self.store.numbers(_FOLDER, ".safetensors")])

@@ -21,7 +21,6 @@ import torch
 class Adagrad(NamedTuple):
     """Row-wise Adagrad: step = rate * gradient / sqrt(start + sum).
 
-    The sum stops growing at `cap`, so a model that has run for long still follows a shift.
     With `l1` above 0, first-order weights follow FTRL-Proximal (McMahan et al., KDD 2013), which is
     Adagrad with up to `l1` of each weight's summed gradient held back.
     """
@@ -31,8 +30,6 @@ class Adagrad(NamedTuple):
     l1: float = 0.0
     embedding_start: float = 0.1
     weight_start: float = 1.0
-    embedding_cap: float = 1e30
-    weight_cap: float = 1e30
 
 
 @cache

@@ -189,7 +189,7 @@ def _step_rows(
     groups: np.ndarray,
     sums: np.ndarray,
 ) -> None:
-    embedding_rate, weight_rate, l1, embedding_start, weight_start, embedding_cap, weight_cap = adagrad
+    embedding_rate, weight_rate, l1, embedding_start, weight_start = adagrad
     dim = table.shape[1] - 1
     for group in range(len(distinct)):
         ahead, row = distinct[min(group + _AHEAD, len(distinct) - 1)], uint64(distinct[group])
@@ -197,12 +197,11 @@ def _step_rows(
         _prefetch_row(squares, ahead)
         groups[row] = -1
         total = sum_of_squares(width, sums, group * (dim + 1))
-        # The cap applies to the past alone, so one step never exceeds the rate.
-        squares[row, 0] = min(squares[row, 0], embedding_cap) + total / np.float32(dim)
+        squares[row, 0] += total / np.float32(dim)
         step = embedding_rate / np.sqrt(embedding_start + squares[row, 0])
         add_scaled(width, table, distinct[group] * (dim + 1), sums, group * (dim + 1), -step)
         gradient = sums[group, dim]
-        squares[row, 1] = min(squares[row, 1], weight_cap) + gradient * gradient
+        squares[row, 1] += gradient * gradient
         step = weight_rate / np.sqrt(weight_start + squares[row, 1])
         pending = gradient + squares[row, 2]
         pull = pending - table[row, dim] / step

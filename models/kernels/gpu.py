@@ -168,7 +168,7 @@ def _sum_by_row(  # type: ignore[no-untyped-def]
 @triton.jit
 def _step_rows(  # type: ignore[no-untyped-def]
     table, squares, sums, owners, rows, starts, bags,
-    embedding_rate, weight_rate, l1, embedding_start, weight_start, embedding_cap, weight_cap,
+    embedding_rate, weight_rate, l1, embedding_start, weight_start,
     DIM: tl.constexpr, PAD: tl.constexpr, BLOCK: tl.constexpr,
 ):  # fmt: skip
     cell, row = _cells(rows, starts, bags, BLOCK)
@@ -179,9 +179,8 @@ def _step_rows(  # type: ignore[no-untyped-def]
 
     gradient, gradient_1 = tl.load(summed[:, None] + k, mask, 0.0), tl.load(summed + DIM, mine, 0.0)
     embedding, weight = tl.load(target[:, None] + k, mask, 0.0), tl.load(target + DIM, mine, 0.0)
-    total = tl.minimum(tl.load(squares + 3 * row, mine, 0.0), embedding_cap)
-    total += tl.sum(gradient * gradient, 1) / DIM
-    total_1 = tl.minimum(tl.load(squares + 3 * row + 1, mine, 0.0), weight_cap) + gradient_1 * gradient_1
+    total = tl.load(squares + 3 * row, mine, 0.0) + tl.sum(gradient * gradient, 1) / DIM
+    total_1 = tl.load(squares + 3 * row + 1, mine, 0.0) + gradient_1 * gradient_1
     step, step_1 = (
         embedding_rate / tl.sqrt(embedding_start + total),
         weight_rate / tl.sqrt(weight_start + total_1),

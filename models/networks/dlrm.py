@@ -2,7 +2,7 @@ import torch
 from torch import Tensor, nn
 
 from models.config import Shape
-from models.networks.layers import Hidden, Pairs, MultiInputMLP
+from models.networks.layers import Hidden, MultiInputMLP, Pairs
 
 
 class DLRM(nn.Module):

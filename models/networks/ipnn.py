@@ -1,7 +1,7 @@
 from torch import Tensor, nn
 
 from models.config import Shape
-from models.networks.layers import Pairs, MultiInputMLP
+from models.networks.layers import MultiInputMLP, Pairs
 
 
 class IPNN(nn.Module):

@@ -42,7 +42,7 @@ def test_kernels_match_plain_torch(kernels, seed, dim, wide, l1):
     expected[:, -1] = 0
     table, squares = expected.clone().to(device), torch.zeros(ids, 3, device=device)
     embedding_sums, weight_sums, z = torch.zeros(ids), torch.zeros(ids), torch.zeros(ids)
-    update = module.Updater(settings._replace(embedding_cap=1e30, weight_cap=1e30))
+    update = module.Updater(settings)
 
     for _ in range(3):
         rows, starts = random_bags(generator, batch, fields + wide, ids)
@@ -85,17 +85,3 @@ def test_pairwise_products_match_plain_torch(kernels, dim):
     torch.testing.assert_close(pairs.cpu(), expected)
     found = module.pairs_gradient(v.detach().to(device), totals, gradient.to(device))
     torch.testing.assert_close(found.cpu(), torch.autograd.grad(expected, v, gradient)[0])
-
-
-def test_steps_stop_shrinking_at_the_cap(kernels):
-    module, device = kernels
-    table, squares = torch.zeros(1, 3, device=device), torch.tensor([[1e9, 1e9, 0]], device=device)
-    bag = (
-        torch.tensor([0], dtype=torch.int32, device=device),
-        torch.tensor([0, 1], dtype=torch.int32, device=device),
-    )
-    update = module.Updater(Adagrad(1, 1, embedding_start=1, weight_start=1, embedding_cap=2, weight_cap=14))
-
-    update(table, squares, *bag, torch.ones(1, 1, 2, device=device), torch.ones(1, 1, device=device))
-
-    assert table.tolist() == [pytest.approx([-1 / 2, -1 / 2, -1 / 4])]

@@ -78,8 +78,7 @@ def test_a_snapshot_taken_while_the_gate_is_shut_keeps_both_models(project):
         loop.advance(stretch)
         if loop.gate.held:
             break
-    restored = Loop(project.config)
-    restored.restore(loop.state(), loop.schema)
+    restored = Loop(project.config, saved=loop.state())
     assert restored.live.model.digest() == loop.live.model.digest() != loop.learner.model.digest()
     restored.live.model.load(restored.learner.model.export_changes())
     assert restored.live.model.digest() == loop.learner.model.digest()

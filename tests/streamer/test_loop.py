@@ -28,9 +28,7 @@ def quality_between(served, start_ms, end_ms=2**62):
 
 def saved_and_restored(loop, config, folder):
     write_archive(folder / "saved", loop.state())
-    restored = Loop(config)
-    restored.restore(read_archive(folder / "saved", "saved"), loop.schema)
-    return restored
+    return Loop(config, saved=read_archive(folder / "saved", "saved"))
 
 
 VARIANTS = {
@@ -65,7 +63,7 @@ def test_a_loop_restored_at_every_turn_ends_like_an_unbroken_one(project, varian
 def test_later_labels_change_no_earlier_prediction(project):
     impressions, clicks = shop_logs()
     cut_ms = T0 + 10 * MINUTE
-    fewer = clicks.filter((TS < cut_ms) | (pc.bit_wise_and(TS, 1) == 0))
+    fewer = clicks.filter((cut_ms > TS) | (pc.bit_wise_and(TS, 1) == 0))
     (time_ms, logits, _), (_, other, _) = (
         served_logits(project, impressions, clicks),
         served_logits(project, impressions, fewer),

@@ -11,13 +11,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import yaml
 
+from models.samples import Samples
 from ops.simulator import Shop
 from streamer.config_file import build_config, load_config
 from streamer.counts import COUNT_NAMES
 from streamer.events import Events
 from streamer.replay import read_files
 from streamer.tables import LogFile
-from models.samples import Samples
 
 T0 = 1_700_000_040_000  # a whole minute
 MINUTE = 60_000

@@ -1,0 +1,117 @@
+"""`freshrank export`: a version's embeddings as Parquet, for ids or for whole samples."""
+
+import itertools
+import json
+import tempfile
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+import torch
+
+from featurestore.lookup import OfflineLookup
+from models.networks import plug_in
+from streamer.config import Config, Kind
+from streamer.encoding import Encoder, Problems, encode_feature
+from streamer.errors import UserError, suggestion
+from streamer.live import LiveModel
+from streamer.store import Store
+from streamer.subscriber import load_version
+from streamer.summary import make_folder
+from streamer.tables import BLOCK_ROWS, LogFile, open_database
+from streamer.units import now_ms
+from streamer.versions import Versions
+
+
+def export_ids(config: Config, number: int | None, location: str, field: str, out: Path) -> int:
+    """For each id in the column `field`: whether it is known, its embedding and its weight. Returns the rows."""
+    live = _load(config, number)
+    with_ids = [name for name, kind in live.schema.features.items() if kind != "scaled"]
+    if field not in with_ids:
+        raise UserError(f"the version has no ids for {field!r}; {suggestion(field, with_ids)}")
+    # Encoded under the feature's own name, but from the file: this is not a look-up in Feast.
+    column = field.rpartition(":")[2]
+    kind: Kind = "numeric" if live.schema.features[field] == "numeric" else "categorical"
+
+    def embed(block: pa.Table) -> pa.Table:
+        values, problems = block["f0"].combine_chunks(), Problems()
+        keys, present = encode_feature(field, kind, values, problems)
+        _refuse(block, problems, location)
+        rows = np.full(len(block), -1)
+        rows[present] = live.model.table.find(keys)
+        found = np.zeros((len(block), live.model.width + 1), np.float32)
+        found[rows >= 0] = live.model.table.read("embedding", rows[rows >= 0])
+        return pa.table(
+            {column: values, "known": rows >= 0, "embedding": _nested(found[:, :-1]), "weight": found[:, -1]}
+        )
+
+    return _write(map(embed, _blocks(location, [column], config)), out)
+
+
+def export_samples(config: Config, number: int | None, location: str, out: Path) -> int:
+    """A fields x dim matrix for each row. Feast's features are as of the row's time, or of now if it has none."""
+    live, time, feast = _load(config, number), config.impressions.time, config.feast
+    encoder = Encoder(
+        live.schema.features, feast, partial(OfflineLookup, delay_ms=feast.delay_ms if feast else 0)
+    )
+    fields = list(dict.fromkeys([time, *encoder.fields]))
+
+    def embed(block: pa.Table) -> pa.Table:
+        columns = {name: block[f"f{i}"].combine_chunks() for i, name in enumerate(fields)}
+        samples, problems = encoder.encode(columns, block["time_ms"].fill_null(now_ms()).to_numpy())
+        undated = np.flatnonzero(pc.and_(block["time_ms"].is_null(), block["f0"].is_valid()))
+        _refuse(block, problems | {int(row): f"{time} is no time" for row in undated[:1]}, location)
+        inputs = live.schema.with_crosses(live.rates.attach(live.model.table, samples))
+        matrices = torch.cat([live.model.scale(*batch)[0] for batch in live.model.look_up(inputs)]).numpy()
+        table = pa.table({"row": block["origin"], "embeddings": _nested(matrices)})
+        return table.replace_schema_metadata({"fields": json.dumps(live.schema.fields)})
+
+    return _write(map(embed, _blocks(location, fields, config)), out)
+
+
+def _load(config: Config, number: int | None) -> LiveModel:
+    plug_in(config.model.name, config.folder)
+    return load_version(Versions(Store(config.state)), number, torch.device("cpu")).live
+
+
+def _blocks(location: str, fields: list[str], config: Config) -> Iterator[pa.Table]:
+    stream, numeric = config.impressions, config.number_features
+    with tempfile.TemporaryDirectory() as scratch, open_database(Path(scratch)) as database:
+        optional = [stream.time, *stream.optional]
+        LogFile(location).load(
+            database, "impressions", fields, stream.time_format, optional=optional, numeric=numeric
+        )
+        yield from map(pa.table, database.sql("FROM impressions").to_arrow_reader(BLOCK_ROWS // 4))
+
+
+def _refuse(block: pa.Table, problems: Problems, location: str) -> None:
+    problems |= {
+        row: block["problem"][row].as_py() for row in np.flatnonzero(block["problem"].is_valid()).tolist()
+    }
+    if problems:
+        raise UserError(f"{location}, row {block['origin'][min(problems)]}: {problems[min(problems)]}")
+
+
+def _nested(values: np.ndarray) -> pa.Array:
+    array = pa.array(values.reshape(-1))
+    for size in reversed(values.shape[1:]):
+        array = pa.FixedSizeListArray.from_arrays(array, size)
+    return array
+
+
+def _write(tables: Iterator[pa.Table], out: Path) -> int:
+    """An earlier file is replaced only by a whole new one."""
+    first = next(tables, None)
+    if first is None:
+        raise UserError("the input has no rows")
+    make_folder(out.parent)
+    with tempfile.TemporaryDirectory(dir=out.parent) as scratch:
+        with pq.ParquetWriter(Path(scratch) / "new", first.schema, use_dictionary=False) as writer:
+            for table in itertools.chain([first], tables):
+                writer.write(table)
+        (Path(scratch) / "new").replace(out)
+    return pq.read_metadata(out).num_rows
