@@ -13,6 +13,7 @@ from confluent_kafka import Producer
 
 from ops.feast_repo import SQLITE, create_repo
 from ops.simulator import zipf
+from streamer.config import Config
 from streamer.config_file import load_config
 from streamer.kafka_clients import Kafka
 
@@ -77,14 +78,23 @@ def write_workload(folder: Path, address: str, scale: float = 1, online_store: d
     return folder / "freshrank.yaml"
 
 
-def fill_topics(path: Path) -> None:
-    """From the Parquet files beside the config, through librdkafka, so that setting up is quick."""
+def fill_topics(path: Path, bad_every: int = 0) -> None:
+    """From the Parquet files beside the config."""
     config = load_config(path)
+    for stream in config.streams:
+        send_table(config, stream, pq.read_table(path.with_name(f"{stream}.parquet")), bad_every)
+
+
+def send_table(config: Config, stream: str, events: pa.Table, bad_every: int = 0) -> None:
+    """Through librdkafka, so that setting up is quick. A broken copy follows every `bad_every`th event."""
+    topic = config.streams[stream].topic
+    Kafka(config).create_topic(topic, partitions=4)
     producer = Producer({"bootstrap.servers": config.kafka["bootstrap_servers"], "linger.ms": 50})
-    for name, stream in config.streams.items():
-        Kafka(config).create_topic(stream.topic, partitions=4)
-        events = duckdb.read_parquet(str(path.with_name(f"{name}.parquet"))).set_alias("e")
-        for batch in events.project("impression_id, to_json(e)::VARCHAR").to_arrow_reader(50_000):
-            for key, value in zip(*(column.to_pylist() for column in batch.columns), strict=True):
-                producer.produce(stream.topic, value, key)
-            producer.flush()
+    messages = duckdb.from_arrow(events).set_alias("e").project("impression_id::VARCHAR, to_json(e)::VARCHAR")
+    for batch in messages.to_arrow_reader(50_000):
+        keys, values = (column.to_pylist() for column in batch.columns)
+        for number, value in enumerate(values):
+            producer.produce(topic, value, keys[number])
+            if bad_every and number % bad_every == 0:
+                producer.produce(topic, value[:-9], keys[number])
+        producer.flush()

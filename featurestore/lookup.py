@@ -93,8 +93,8 @@ class TrainingLookup(ServingLookup):
         usable_ms = value_ms + 999 * (value_ms % 1000 == 0) + self._delay_ms
         if self.view.has_corrections:
             # An online value does not say when it was made, so it serves only events that are just in.
-            usable_ms[value_ms != NEVER] = np.maximum(usable_ms, _now_ms() - _JUST_IN_MS)[value_ms != NEVER]
-        newer = np.flatnonzero(usable_ms > time_ms)
+            usable_ms = np.maximum(usable_ms, _now_ms() - _JUST_IN_MS)
+        newer = np.flatnonzero((usable_ms > time_ms) & (value_ms >= _oldest_ms(self.view, time_ms)))
         if not len(newer):
             return values
         history = self._history_with(value_ms[newer], time_ms[newer])

@@ -13,6 +13,15 @@ from models.step import Batch, Step
 _BATCHES_IN_FLIGHT = 16  # they keep the GPU busy while the next keys are looked up
 
 
+class _Slot:
+    """One batch on its way to the GPU."""
+
+    def __init__(self, like: Tensor) -> None:
+        self.pinned = torch.empty_like(like, device="cpu", pin_memory=True)
+        self.on_device = torch.empty_like(like)
+        self.used = torch.cuda.Event()
+
+
 class GraphedStep(Step):
     """A graph has fixed shapes and addresses.
 
@@ -24,6 +33,7 @@ class GraphedStep(Step):
         self._bags = config.batch_size * (model.shape.fields + model.shape.wide_fields)
         self._graph: torch.cuda.CUDAGraph | None = None
         self._captured_table = 0
+        self._copying = torch.cuda.Stream(model.device)
         self._allocate(self._bags)
 
     def _allocate(self, cells: int) -> None:
@@ -38,10 +48,8 @@ class GraphedStep(Step):
             numbers.view(torch.float32).view(self.batch_size, scaled),
             labels.view(torch.float32),
         )
-        self._staging = deque(
-            (torch.empty_like(self._inputs, device="cpu", pin_memory=True), torch.cuda.Event())
-            for _ in range(_BATCHES_IN_FLIGHT)
-        )
+        torch.cuda.synchronize(self.model.device)  # copies to the old buffers may be under way
+        self._slots = deque(_Slot(self._inputs) for _ in range(_BATCHES_IN_FLIGHT))
         self._graph = None
 
     def _step_arrays(
@@ -56,11 +64,11 @@ class GraphedStep(Step):
     def _upload(self, rows: np.ndarray, starts: np.ndarray, numbers: np.ndarray, labels: np.ndarray) -> None:
         if len(rows) > len(self._batch.rows):
             self._allocate(len(rows) * 5 // 4)
-        self._staging.rotate()
-        pinned, copied = self._staging[0]
-        copied.synchronize()
+        self._slots.rotate()
+        slot = self._slots[0]
+        slot.used.synchronize()
         staged_labels, staged_numbers, staged_starts, staged_rows = np.split(
-            pinned.numpy(), np.cumsum(self._sections[:3])
+            slot.pinned.numpy(), np.cumsum(self._sections[:3])
         )
         staged_labels.view(np.float32)[: len(labels)] = labels
         staged_labels.view(np.float32)[len(labels) :] = -1
@@ -69,8 +77,11 @@ class GraphedStep(Step):
         np.subtract(starts, starts[0], out=staged_starts[: len(starts)])
         staged_starts[len(starts) :] = len(rows)
         staged_rows[: len(rows)] = rows
-        self._inputs.copy_(pinned, non_blocking=True)
-        copied.record()
+        with torch.cuda.stream(self._copying):
+            slot.on_device.copy_(slot.pinned, non_blocking=True)
+        torch.cuda.current_stream().wait_stream(self._copying)
+        self._inputs.copy_(slot.on_device)
+        slot.used.record()
 
     def _step_and_capture(self) -> Tensor:
         """A real step doubles as the warm-up that a capture needs. The capture itself runs nothing."""

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+import numba.extending
 from numba import njit
 
 Compiler = Callable[[Callable[..., Any]], Callable[..., Any]]
@@ -15,4 +16,8 @@ float_kernel: Compiler = njit(
 )
 
 # For helpers in inner loops. They allocate nothing, so they can do without numba's reference counting.
-inlined: Compiler = njit(cache=True, forceinline=True, error_model="numpy", _nrt=False)
+inlined: Compiler = njit(cache=True, forceinline=True, error_model="numpy", _nrt=False)  # type: ignore[call-overload]
+
+# numba's stubs describe these as they are outside a kernel, which is not how a kernel uses them.
+intrinsic: Compiler = numba.extending.intrinsic
+unsigned: Any = numba.uint64

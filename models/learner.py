@@ -24,7 +24,7 @@ _HOUR_MS, _HALF_LIFE_HOURS = 3_600_000, 30 * 24
 _YOUNG_SQUARES = 0.3, 10.0  # for an embedding and for a first-order weight
 # Keys looked up at a time: enough to spread the overhead, and on a CPU few enough to stay in its cache.
 _CHUNK_KEYS = {"cpu": 1 << 19, "cuda": 1 << 21}
-_THREAD_KEYS = 1 << 18
+_THREAD_KEYS = 150_000
 
 
 class Learner:
@@ -42,7 +42,7 @@ class Learner:
         self._seed = config.seed
         self._aged_hour = 0
         # One core cannot look keys up as fast as a GPU trains on them.
-        self._threads = ThreadPoolExecutor(8) if device.type == "cuda" else None
+        self._threads = ThreadPoolExecutor(16) if device.type == "cuda" else None
         self._admission = Admission(budget.max_ids(self.model.width), budget.expire_after_ms)
         self.step = (GraphedStep if device.type == "cuda" else Step)(self.model, config, eager)
 
@@ -58,9 +58,10 @@ class Learner:
         self.model.network.train()
         for start in range(0, len(samples), size):
             chunk, numbers = samples[start : start + size].split_numbers(self.model.shape.scaled)
+            starts = self._threads.submit(chunk.bag_starts).result if self._threads else chunk.bag_starts
             rows = self.claim_rows(chunk.keys, now_ms)
             targets = labels[start : start + size].astype(np.float32)
-            logits.append(self.step.run(rows, chunk.bag_starts(), numbers, targets))
+            logits.append(self.step.run(rows, starts(), numbers, targets))
         self.model.network.eval()
         return torch.cat(logits).cpu().numpy()
 

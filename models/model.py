@@ -3,7 +3,7 @@
 import hashlib
 import inspect
 from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, TypedDict
 
 import numpy as np
@@ -38,6 +38,16 @@ def choose_device(name: str) -> torch.device:
     if kind == "cuda" and int(index or 0) >= torch.cuda.device_count():
         raise ModelError(f"train.device is {name!r}, but this machine has no such GPU; use auto or cpu")
     return torch.device(name)
+
+
+@contextmanager
+def explaining_gpu_memory() -> Iterator[None]:
+    try:
+        yield
+    except torch.OutOfMemoryError as error:
+        raise ModelError(
+            "the GPU is out of memory; lower ids.memory, train.batch_size or model.dim"
+        ) from error
 
 
 def build_network(architecture: Architecture, seed: int) -> nn.Module:

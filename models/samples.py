@@ -172,7 +172,7 @@ def _combine(keys: np.ndarray, lengths: np.ndarray, pairs: np.ndarray) -> tuple[
         for new in range(len(pairs)):
             a, b = pairs[new, 0], pairs[new, 1]
             if a >= 0:
-                count = np.int64(lengths[row, a]) * (np.int64(lengths[row, b]) if b >= 0 else 1)
+                count = int(lengths[row, a]) * (int(lengths[row, b]) if b >= 0 else 1)
                 new_lengths[row, new] = min(count, MAX_CROSS_LENGTH)
                 total += new_lengths[row, new]
     combined, starts = np.empty(total, np.int64), np.empty(fields, np.int64)

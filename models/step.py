@@ -1,6 +1,7 @@
 """One training step: look up, score, differentiate, update."""
 
 import math
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,20 +31,29 @@ class Adam:
     """torch's fused Adam, without torch.optim's overhead in every step and its two seconds of imports."""
 
     def __init__(self, parameters: dict[str, Tensor], rate: float, device: torch.device) -> None:
-        self._parameters = list(parameters.values())
         self._rate = rate
+        # The GPU kernel gives 65,536 values to a block. In about thirty pieces, a small network fills more of it.
+        total = sum(value.numel() for value in parameters.values())
+        self._piece = max(total // 24, 1024) // 4 * 4 if device.type == "cuda" else None
         self._means = {name: torch.zeros_like(value) for name, value in parameters.items()}
         self._squares = {name: torch.zeros_like(value) for name, value in parameters.items()}
         self._steps = torch.zeros((), device=device)
+        self._pieces = [self._split(group.values()) for group in (parameters, self._means, self._squares)]
+
+    def _split(self, tensors: Iterable[Tensor]) -> list[Tensor]:
+        if self._piece is None:
+            return list(tensors)
+        return [piece for tensor in tensors for piece in tensor.detach().view(-1).split(self._piece)]
 
     @torch.no_grad()
     def step(self, gradients: list[Tensor]) -> None:
         if not gradients:
             return
         self._steps += 1
+        values, means, squares = self._pieces
         torch._fused_adam_(
-            self._parameters, gradients, list(self._means.values()), list(self._squares.values()), [],
-            [self._steps] * len(gradients), lr=self._rate, beta1=0.9, beta2=0.999, weight_decay=0.0, eps=1e-8,
+            values, self._split(gradients), means, squares, [], [self._steps] * len(values),
+            lr=self._rate, beta1=0.9, beta2=0.999, weight_decay=0.0, eps=1e-8,
             amsgrad=False, maximize=False,
         )  # fmt: skip
 

@@ -11,7 +11,8 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic
+
+from models.jit import intrinsic
 
 _INT32, _INDEX = ir.IntType(32), types.int64
 

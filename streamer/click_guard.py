@@ -19,6 +19,8 @@ _HALF_LIFE_MS, _HALF_LIFE_POSITIVES = 6 * _HOUR_MS, 300
 @dataclass
 class _Memory:
     first_click_ms: int = END_OF_TIME
+    clicks: int = 0
+    matches: int = 0
     released: int = 0
     latest_positives: list[int] = field(default_factory=list)  # their numbers among the released
     usual_impressions: float = 0
@@ -36,24 +38,29 @@ class ClickGuard:
         self._alarms, self._alarm = alarms, alarm
         self._memory = _Memory()
 
-    def see_clicks(self, clicks: Events) -> None:
+    def see_clicks(self, clicks: Events, matches: int) -> None:
+        self._memory.clicks += len(clicks)
+        self._memory.matches += matches
         if len(clicks):
             self._memory.first_click_ms = min(self._memory.first_click_ms, int(clicks.due_ms[0]))
 
     def trusted(self, closed_ms: np.ndarray, labels: np.ndarray, now_ms: int) -> np.ndarray:
         """Which of a tick's released impressions have labels that can be believed."""
         trusted = closed_ms >= self._memory.first_click_ms
-        if trusted.any() and self._clicks_are_lost(labels[trusted], now_ms):
-            trusted[:] = False
-            rate = self._memory.usual_positives / self._memory.usual_impressions
-            self._alarms.update(
-                self._alarm,
-                f"at {format_time(now_ms)}, under a third of the usual clicks ({rate:.2%} of impressions) "
-                "find their impression; training waits until they are back",
-            )
-        elif trusted.any():
-            self._alarms.update(self._alarm, None)
-        return trusted
+        if not trusted.any():
+            return trusted
+        doubt = self._doubt(labels[trusted], now_ms)
+        self._alarms.update(self._alarm, doubt and f"at {format_time(now_ms)}, {doubt}; training waits")
+        return trusted & (doubt is None)
+
+    def _doubt(self, labels: np.ndarray, now_ms: int) -> str | None:
+        memory = self._memory
+        if memory.clicks >= _EXPECTED and not memory.matches:
+            return f"none of {memory.clicks} clicks has found its impression, so join.key may be wrong"
+        if self._clicks_are_lost(labels, now_ms):
+            rate = memory.usual_positives / memory.usual_impressions
+            return f"under a third of the usual clicks ({rate:.2%} of impressions) find their impression"
+        return None
 
     def _clicks_are_lost(self, labels: np.ndarray, now_ms: int) -> bool:
         memory = self._memory

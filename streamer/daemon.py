@@ -65,13 +65,11 @@ class Daemon:
         self._loop = Loop(config, saved=snapshot and snapshot["loop"])
         self._alarms = Alarms()
         self._snapshotter = Worker(self._alarms, "snapshots_fail")
-        self._last_reset: str | None = None
+        self._last_reset: str | None = snapshot["last_reset"] if snapshot else None
         self._reported_at, self._asked_at = time.monotonic(), 0.0
-        if snapshot:
-            self._last_reset = snapshot["last_reset"]
-            log.info(
-                "resumed from a snapshot, with %s impressions trained", f"{self._loop.counts['trained']:,}"
-            )
+        trained, device = f"{self._loop.counts['trained']:,}", self._loop.learner.model.device
+        how = "resumed from a snapshot" if snapshot else "starting afresh"
+        log.info("training %s on %s, %s, after %s impressions", config.model.name, device, how, trained)
 
     def take(self, stretch: Stretch) -> None:
         self._follow_requests()
@@ -110,7 +108,7 @@ class Daemon:
         """Carry out `freshrank rollback --reset-learner`."""
         from streamer.subscriber import load_version
 
-        if time.monotonic() - self._asked_at < _REQUESTS_EVERY_S:
+        if self._publisher.busy or time.monotonic() - self._asked_at < _REQUESTS_EVERY_S:
             return
         try:
             request = self._versions.reset_request()

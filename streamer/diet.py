@@ -37,7 +37,7 @@ class Diet:
         fed = Events.concat([joined.opened, joined.clicked.in_order()])
         order = np.argsort(fed.due_ms, kind="stable")
         labels = order >= len(joined.opened)
-        self._guard.see_clicks(clicks)
+        self._guard.see_clicks(clicks, joined.matches)
         trusted = self._guard.trusted(np.full(len(fed), now_ms), labels, now_ms)
         return fed[order[trusted]], labels[trusted]
 

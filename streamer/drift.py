@@ -1,6 +1,7 @@
 """Reports when the served loss rises, by river's ADWIN."""
 
 from collections import deque
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -32,14 +33,14 @@ class Drift:
             self._blocks.append(block)
             if self._detector.drift_detected:
                 # The detector has dropped the blocks from before the change.
-                risen |= self._detector.estimation > np.mean(self._blocks)
+                risen |= self._detector.estimation > fmean(self._blocks)
                 self._start_with([])
             elif len(self._blocks) == _MOST_BLOCKS:
                 self._start_with(self._blocks[_MOST_BLOCKS // 2 :])
         if risen:
             self.found_ms.append(now_ms)
             log.info("drift at %s: the served log loss has risen", format_time(now_ms))
-        return bool(risen)
+        return risen
 
     def _start_with(self, blocks: list[float]) -> None:
         """ADWIN could be saved only as a pickle, so its state is kept as the blocks that it was fed."""

@@ -20,6 +20,7 @@ class Joined(NamedTuple):
     released: Events  # the impressions whose windows closed
     clicks: np.ndarray  # how many each of those got
     opened: Events
+    matches: int  # clicks that found their impression
     clicked: Events  # if asked for: open impressions that got their first click, due when it was
 
 
@@ -55,9 +56,9 @@ class Join:
     def advance(self, impressions: Events, clicks: Events, until_ms: int) -> Joined:
         """Take all events due before `until_ms`, in order."""
         opened = self._admit(impressions) if len(impressions) else impressions
-        clicked = self._match(Events.concat([self._waiting_clicks, clicks]), until_ms)
+        matches, clicked = self._match(Events.concat([self._waiting_clicks, clicks]), until_ms)
         released = self._open.pop_before(until_ms)
-        return Joined(released, self._release(released), opened, clicked)
+        return Joined(released, self._release(released), opened, matches, clicked)
 
     def _admit(self, impressions: Events) -> Events:
         self._reserve(len(impressions))
@@ -83,9 +84,9 @@ class Join:
             old, self._ledger = self._ledger, np.empty((1 << needed.bit_length(), 3), np.int64)
             self._ledger[serials % len(self._ledger)] = old[serials % len(old)]
 
-    def _match(self, clicks: Events, until_ms: int) -> Events:
+    def _match(self, clicks: Events, until_ms: int) -> tuple[int, Events]:
         if not len(clicks):
-            return clicks
+            return 0, clicks
         lines = self._lines(clicks.key, clicks.due_ms - self._window_ms, clicks.time_ms + self._lateness_ms)
         matched = lines >= 0
         clicked = (
@@ -97,7 +98,7 @@ class Join:
         expired = clicks.time_ms + self._lateness_ms + self._window_ms < until_ms
         self._counts["orphan_clicks"] += int((expired & ~matched).sum())
         self._waiting_clicks = clicks.where(~expired & ~matched)
-        return clicked
+        return int(matched.sum()), clicked
 
     def _first_clicked(self, lines: np.ndarray, due_ms: np.ndarray) -> Events:
         serials = self._oldest_serial + (lines - self._oldest_serial) % len(self._ledger)

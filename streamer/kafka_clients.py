@@ -51,10 +51,10 @@ class Kafka:
 
     def create_topic(self, topic: str, partitions: int = 1) -> None:
         """If it is missing. An old broker that cannot do this creates it when it is first written to."""
-        with self._admin(f"create the topic {topic!r}") as admin:
-            with suppress(TopicAlreadyExistsError, IncompatibleBrokerVersion):
-                if topic not in admin.list_topics():
-                    admin.create_topics({topic: {"num_partitions": partitions}}, wait_for_metadata=True)
+        unable = suppress(TopicAlreadyExistsError, IncompatibleBrokerVersion)
+        with self._admin(f"create the topic {topic!r}") as admin, unable:
+            if topic not in admin.list_topics():
+                admin.create_topics({topic: {"num_partitions": partitions}}, wait_for_metadata=True)
 
     def delete_topics(self, topics: Collection[str]) -> None:
         with self._admin("delete topics") as admin:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from kafka import KafkaConsumer, KafkaProducer, TopicPartition
 from kafka.errors import KafkaError
 
@@ -39,7 +40,8 @@ class KafkaSource:
         self._topics = {stream: topic_of(config, stream) for stream in config.streams}
         self._offsets: Offsets = offsets or {stream: [] for stream in self._topics}
         self._ends: dict[TopicPartition, int] = {}
-        self._ends_at = self._partitions_at = self._heard_at = 0.0
+        self._ends_at = self._partitions_at = 0.0
+        self._partitions_at_ms = dict.fromkeys(self._topics, 0)
         self._consumer: KafkaConsumer | None = None
         self._producer: KafkaProducer | None = None
         with self._kafka.reaching("read the topics"):
@@ -57,19 +59,22 @@ class KafkaSource:
         }
 
     def read(self, paused: Partitions) -> list[Block]:
+        offsets = self._offsets
         with self._kafka.reaching("read the topics"):
             try:
-                polled = self._poll(paused)
+                consumer = self._consumer or self._connect()
+                polled = self._poll(consumer, paused)
+                blocks = [self._block(stream, records) for stream, records in polled.items() if records]
+                if self._follow:
+                    self._refresh(consumer, blocks)
             except (KafkaError, UnavailableError):
-                # A consumer whose poll has raised cannot be trusted again. The next one checks the offsets.
+                # A consumer whose poll has raised cannot be trusted again. The next one reads these rows anew.
                 self.close()
+                self._offsets = offsets
                 raise
-        return [self._block(stream, records) for stream, records in polled.items() if records]
+        return blocks
 
-    def _poll(self, paused: Partitions) -> dict[str, list[Any]]:
-        consumer = self._consumer or self._connect()
-        if self._follow:
-            self._refresh(consumer)
+    def _poll(self, consumer: KafkaConsumer, paused: Partitions) -> dict[str, list[Any]]:
         ended = {} if self._follow else self.ended()
         idle = {
             TopicPartition(t, n) for s, t in self._topics.items() for n in (*paused[s], *ended.get(s, ()))
@@ -77,11 +82,8 @@ class KafkaSource:
         consumer.pause(*(idle - consumer.paused()))
         consumer.resume(*(consumer.paused() - idle))
         batches = consumer.poll(_POLL_MS)
-        if batches:
-            self._heard_at = time.monotonic()
-        elif time.monotonic() - self._heard_at > _PARTITIONS_EVERY_S:
+        if not batches and not self._follow:
             consumer.end_offsets(list(consumer.assignment()), TIMEOUT_MS)  # a poll says nothing of an outage
-            self._heard_at = time.monotonic()
         polled: dict[str, list[Any]] = {stream: [] for stream in self._topics}
         offsets = {}
         for stream, topic in self._topics.items():
@@ -117,14 +119,19 @@ class KafkaSource:
                 hint = f"; {suggestion(topic, existing)}" if existing else ""
                 raise error(f"{stream}.topic: the broker {self._kafka.address} has no topic {topic!r}{hint}")
         self._assign(consumer)
-        self._heard_at = time.monotonic()
         return consumer
 
-    def _refresh(self, consumer: KafkaConsumer) -> None:
+    def _refresh(self, consumer: KafkaConsumer, blocks: list[Block]) -> None:
         now = time.monotonic()
-        if now - self._partitions_at > _PARTITIONS_EVERY_S:
+        reached_ms = {block.stream: pc.max(block.table["time_ms"]).as_py() or 0 for block in blocks}
+        # A new partition must be known before the loop passes its first events, however fast event time runs.
+        leap_ms = max(
+            (abs(ms - self._partitions_at_ms[stream]) for stream, ms in reached_ms.items()), default=0
+        )
+        if now - self._partitions_at > _PARTITIONS_EVERY_S or leap_ms > self._config.join.lateness_ms / 2:
             consumer.topics()
             self._partitions_at = now
+            self._partitions_at_ms |= reached_ms
             if any(len(partitions_of(consumer, t)) > len(self._offsets[s]) for s, t in self._topics.items()):
                 self._assign(consumer)
         if now - self._ends_at > _ENDS_EVERY_S:

@@ -9,7 +9,7 @@ import numpy as np
 from models.admission import Budget
 from models.host import prepare_host
 from models.learner import Learner
-from models.model import Weights, all_finite
+from models.model import Weights, all_finite, explaining_gpu_memory
 from models.networks import plug_in
 from models.refit import refit
 from models.samples import Samples
@@ -70,6 +70,7 @@ class Loop:
         else:
             warm_start(self.learner, config.model)
 
+    @explaining_gpu_memory()
     def advance(self, stretch: Stretch) -> None:
         """Run every tick of the stretch that has something to do."""
         self._intake_counts, self._intake_alarms = stretch.counts, stretch.alarms
@@ -84,8 +85,8 @@ class Loop:
         if len(impressions):
             samples, logits = self.live.score(impressions.samples)
             impressions = impressions.but(samples=samples, logit=logits)
-        self.guard.see_clicks(clicks)
         joined = self.join.advance(impressions, clicks, self.time_ms)
+        self.guard.see_clicks(clicks, joined.matches)
         labelled, labels = self._label(joined.released, joined.clicks)
         fed, fed_labels = self.diet.choose(joined, clicks, labelled, labels, self.time_ms)
         if not len(fed) and not len(labelled):
@@ -185,6 +186,7 @@ class Loop:
             "live_as_of": self.live_as_of,
         }
 
+    @explaining_gpu_memory()
     def _restore(self, state: dict[str, Any]) -> None:
         schema = Schema.model_validate(state["schema"])
         if schema != self.schema:

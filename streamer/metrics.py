@@ -45,8 +45,14 @@ class Quality:
         }
 
     def state(self) -> dict[str, Any]:
-        return {"histogram": self._histogram.copy(), "loss": self._loss, "predicted": self._predicted}
+        bins = np.flatnonzero(self._histogram)
+        return {
+            "bins": bins,
+            "rows": self._histogram.take(bins),
+            "loss": self._loss,
+            "predicted": self._predicted,
+        }
 
     def restore(self, state: dict[str, Any]) -> None:
-        self._histogram = state["histogram"].copy()
+        self._histogram.put(state["bins"], state["rows"])
         self._loss, self._predicted = state["loss"], state["predicted"]

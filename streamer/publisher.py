@@ -40,11 +40,16 @@ class Publisher:
         self._published_at = time.monotonic()
         self._holds: list[dict[str, Any]] | None = None
 
+    @property
+    def busy(self) -> bool:
+        return self._worker.busy
+
     def offer(self, loop: "Loop", caught_up: bool) -> None:
         """Publish the live version if it is new. While the previous one is on its way, changes add up."""
-        if self._worker.busy or not (caught_up or time.monotonic() - self._published_at > _CATCHING_UP_S):
+        if self.busy or not (caught_up or time.monotonic() - self._published_at > _CATCHING_UP_S):
             return
-        model, steps = loop.live.model, []
+        model = loop.live.model
+        steps: list[Callable[[], object]] = []
         if loop.gate.holds and loop.gate.holds != self._holds:
             self._holds = loop.gate.holds
             steps += [self._check_owner, partial(self._versions.record_holds, self._holds)]
@@ -75,8 +80,7 @@ class Publisher:
             self._worker.start(*steps)
 
     def start_new_chain(self) -> None:
-        """The live version was replaced, so the next one is published even if it is no newer."""
-        self._worker.finish()
+        """The live version was replaced, so the next is published even if it is no newer. Not while `busy`."""
         self._chain, self._published = [], None
 
     def _needs_full(self) -> bool:

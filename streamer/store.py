@@ -87,7 +87,11 @@ class Store:
     def read_json(self, name: str) -> Any:
         """None if there is no such file."""
         with suppress(FileNotFoundError), self._reaching(f"read {name}"):
-            return json.loads(self._files.cat_file(self._path(name)))
+            content = self._files.cat_file(self._path(name))
+            try:
+                return json.loads(content)
+            except ValueError:
+                raise UserError(f"{name} in the store {self.url} is corrupt") from None
         return None
 
     def create_exclusively(self, name: str, content: bytes) -> None:

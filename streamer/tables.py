@@ -5,6 +5,7 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import duckdb
 import pyarrow as pa
@@ -67,7 +68,7 @@ class LogFile:
             else:
                 found = self._load_columns(cursor, stream, fields, time_format, numeric, whole_rows)
             if self.format != "parquet":
-                self._add_bad_rows(cursor, stream)
+                self._add_bad_rows(cursor, stream, whole_rows)
         for field in fields:
             if found and field not in found and field not in optional:
                 raise missing_field(stream, field, found, f"not in {self.location}")
@@ -154,11 +155,13 @@ class LogFile:
             range(len(names)), key=lambda i: len(names[i].intersection(map(_loose, fields))), default=0
         )
 
-    def _add_bad_rows(self, cursor: duckdb.DuckDBPyConnection, stream: str) -> None:
+    def _add_bad_rows(self, cursor: duckdb.DuckDBPyConnection, stream: str, whole_rows: bool) -> None:
+        # DuckDB has replaced a line's bad bytes, so unmarked it could pass for a good message.
+        mark = "unreadable: " if whole_rows else ""
         cursor.execute(f"""
             INSERT INTO {stream} BY NAME
             SELECT 'line ' || line || ' cannot be read: ' || first(error_message) AS problem, line AS origin,
-                encode(first(csv_line)) AS message
+                encode('{mark}' || first(csv_line)) AS message
             FROM bad_rows GROUP BY file_id, line""")
 
     @contextmanager
@@ -183,7 +186,7 @@ def _loose(name: str) -> str:
 def _columns(relation: duckdb.DuckDBPyRelation) -> dict[str, tuple[str, str]]:
     """The expression and type of each column, and of each field in a struct by its name with dots."""
     columns: dict[str, tuple[str, str]] = {}
-    pending = [
+    pending: list[tuple[str, str, Any]] = [
         (name, sql.identifier(name), kind)
         for name, kind in zip(relation.columns, relation.types, strict=True)
     ]

@@ -139,7 +139,7 @@ class Versions:
         numbers = self.numbers()
         needed = set(numbers[-keep:])
         reset = self.reset_request()
-        for number in filter(None, [min(needed, default=None), self.pinned(), reset and reset["version"]]):
+        for number in filter(None, [min(needed, default=None), self.pinned(), (reset or {}).get("version")]):
             needed.update(manifest.version for manifest in self.chain(number))
         # Newest first, so that a crash here leaves no delta without its parent.
         for number in sorted({*numbers, *self.store.numbers(_FOLDER, ".safetensors")} - needed, reverse=True):

@@ -2,10 +2,9 @@
 
 import numpy as np
 import torch
-from numba import uint64
 from torch import Tensor
 
-from models.jit import float_kernel, inlined
+from models.jit import float_kernel, inlined, unsigned
 from models.kernels import Adagrad
 from models.vectors import add_product, add_scaled, lanes, prefetch, set_scaled, sum_of_squares
 
@@ -98,16 +97,16 @@ def _gather(
     zeros, bag = np.zeros(dim, np.float32), 0
     for i in range(batch):
         for field in range(weights.shape[1]):
-            start, stop = starts[uint64(bag)], starts[uint64(bag + 1)]
+            start, stop = starts[unsigned(bag)], starts[unsigned(bag + 1)]
             bag += 1
             at, share, weight = (i * fields + field) * dim, _share(stop - start), np.float32(0)
             if field < fields:
                 set_scaled(width, embeddings, at, zeros, 0, _ONE)
             for cell in range(start, stop):
-                _prefetch_row(table, rows[uint64(min(cell + _AHEAD, len(rows) - 1))])
-                row = rows[uint64(cell)]
+                _prefetch_row(table, rows[unsigned(min(cell + _AHEAD, len(rows) - 1))])
+                row = rows[unsigned(cell)]
                 if row >= 0:
-                    weight += table[uint64(row), uint64(dim)]
+                    weight += table[unsigned(row), unsigned(dim)]
                     if field < fields:
                         add_scaled(width, embeddings, at, table, row * (dim + 1), share)
             weights[i, field] = weight * share
@@ -142,12 +141,12 @@ def _group(rows: np.ndarray, groups: np.ndarray, distinct: np.ndarray) -> tuple[
     """Number the distinct rows in the order that they appear. Returns each cell's number, and their count."""
     cell_groups, count = np.full(len(rows), -1, np.int32), 0
     for cell, row in enumerate(rows):
-        prefetch(groups, rows[uint64(min(cell + 2 * _AHEAD, len(rows) - 1))])
+        prefetch(groups, rows[unsigned(min(cell + 2 * _AHEAD, len(rows) - 1))])
         if row >= 0:
             # Without a branch on whether the row is new, which could not be predicted.
-            group = groups[uint64(row)]
-            groups[uint64(row)] = cell_groups[cell] = max(group, count * (group < 0))
-            distinct[uint64(count)] = row
+            group = groups[unsigned(row)]
+            groups[unsigned(row)] = cell_groups[cell] = max(group, count * (group < 0))
+            distinct[unsigned(count)] = row
             count += group < 0
     return cell_groups, count
 
@@ -165,14 +164,14 @@ def _sum_by_row(
     first, bag = starts[0], 0
     for i in range(batch):
         for field in range(weights.shape[1]):
-            start, stop = starts[uint64(bag)] - first, starts[uint64(bag + 1)] - first
+            start, stop = starts[unsigned(bag)] - first, starts[unsigned(bag + 1)] - first
             bag += 1
             share = _share(stop - start)
             for cell in range(start, stop):
-                _prefetch_row(sums, cell_groups[uint64(min(cell + _AHEAD, len(cell_groups) - 1))])
-                group = cell_groups[uint64(cell)]
+                _prefetch_row(sums, cell_groups[unsigned(min(cell + _AHEAD, len(cell_groups) - 1))])
+                group = cell_groups[unsigned(cell)]
                 if group >= 0:
-                    sums[uint64(group), uint64(dim)] += share * weights[i, field]
+                    sums[unsigned(group), unsigned(dim)] += share * weights[i, field]
                     if field < fields:
                         add_scaled(
                             width, sums, group * (dim + 1), embeddings, (i * fields + field) * dim, share
@@ -192,7 +191,7 @@ def _step_rows(
     embedding_rate, weight_rate, l1, embedding_start, weight_start = adagrad
     dim = table.shape[1] - 1
     for group in range(len(distinct)):
-        ahead, row = distinct[min(group + _AHEAD, len(distinct) - 1)], uint64(distinct[group])
+        ahead, row = distinct[min(group + _AHEAD, len(distinct) - 1)], unsigned(distinct[group])
         _prefetch_row(table, ahead)
         _prefetch_row(squares, ahead)
         groups[row] = -1

@@ -28,7 +28,9 @@ def repo(folder, rows, ttl=timedelta(0), key_type=None):
     users, scores, hours, *created = zip(*rows, strict=True)
     columns = {"user": pa.array(users, key_type), "score": scores, "event_timestamp": list(map(at, hours))}
     return create_repo(
-        folder, {"users": pa.table(columns | {"created": list(map(at, c)) for c in created})}, ttl
+        folder,
+        {"users": pa.table(columns | ({"created": list(map(at, created[0]))} if created else {}))},
+        ttl,
     )
 
 

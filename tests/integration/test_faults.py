@@ -38,11 +38,11 @@ def test_kill_9_at_random_moments(deployment, logs, unbroken):
     for start in range(0, 20, 4):
         deployment.send(*minutes(logs, start, start + 2))
         daemon = deployment.start("--set", "snapshot.every=20ms")
-        daemon.wait_for_log("resumed" if start else "published")
+        daemon.wait_for_log("resumed" if start else "reading")
         for minute in (start + 2, start + 3):
             deployment.send(*minutes(logs, minute, minute + 1))
             time.sleep(rng.uniform(0, 0.7))
-        wait_until((deployment.folder / "state/snapshots/").exists)
+        wait_until(lambda: list(deployment.folder.glob("state/snapshots/*")))
         daemon.kill()
     deployment.send(*minutes(logs, 20))
     assert_ends_like(unbroken, deployment)

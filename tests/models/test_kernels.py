@@ -1,4 +1,5 @@
 import importlib
+from itertools import pairwise
 
 import pytest
 import torch
@@ -25,9 +26,7 @@ def random_bags(generator, batch, fields, ids):
 
 def plain_gather(table, rows, starts, batch, fields):
     padded = torch.cat([table, torch.zeros(1, table.shape[1])])
-    bags = [
-        padded[rows[a:b].long()].sum(0) / max(int(b - a), 1) for a, b in zip(starts, starts[1:], strict=False)
-    ]
+    bags = [padded[rows[a:b].long()].sum(0) / max(int(b - a), 1) for a, b in pairwise(starts)]
     pooled = torch.stack(bags).view(batch, -1, table.shape[1])
     return pooled[:, :fields, :-1], pooled[:, :, -1]
 

@@ -3,14 +3,14 @@ import pytest
 
 from streamer.alarms import Alarms
 from streamer.click_guard import ClickGuard
-from tests.support.project import MINUTE, events
+from tests.support.project import MINUTE, events, shop_logs
 
 
 def trusted_minutes(rates, per_minute=1000):
     """A tick for each rate. The guard is saved and restored after each."""
     rng, alarms, trusted = np.random.default_rng(0), Alarms(), []
     guard = ClickGuard(alarms)
-    guard.see_clicks(events([1], [0]))
+    guard.see_clicks(events([1], [0]), matches=1)
     for minute, rate in enumerate(rates):
         labels = rng.random(per_minute) < rate
         trusted.append(guard.trusted(np.full(per_minute, minute * MINUTE), labels, minute * MINUTE).all())
@@ -41,7 +41,7 @@ def test_no_clicks_never_becomes_the_new_level_but_few_clicks_does():
 
 def test_an_outage_that_ends_just_before_its_tick_does_is_still_seen():
     guard = ClickGuard(Alarms())
-    guard.see_clicks(events([1], [0]))
+    guard.see_clicks(events([1], [0]), matches=1)
     healthy, closed_ms = np.arange(10_000) % 10 == 0, np.zeros(10_000)
     assert guard.trusted(closed_ms, healthy, 0).all()
     assert not guard.trusted(closed_ms, healthy & (np.arange(10_000) > 9000), MINUTE).any()
@@ -50,5 +50,12 @@ def test_an_outage_that_ends_just_before_its_tick_does_is_still_seen():
 def test_windows_that_close_before_the_first_click_are_unlabelled():
     guard = ClickGuard(Alarms())
     assert guard.trusted(np.array([1]), np.array([False]), 2).tolist() == [False]
-    guard.see_clicks(events([1], [10]))
+    guard.see_clicks(events([1], [10]), matches=1)
     assert guard.trusted(np.array([9, 10]), np.array([False, True]), 20).tolist() == [False, True]
+
+
+def test_clicks_that_never_match_teach_nothing(project):
+    impressions, clicks = shop_logs(minutes=5)
+    clicks = clicks.set_column(0, "impression_id", [[f"other-{n}" for n in range(len(clicks))]])
+    summary = project.backtest(impressions, clicks)
+    assert (summary["counts"]["unlabelled"], summary["alarms"]) == (len(impressions), ["clicks_lost"])

@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from streamer.errors import UserError
+from streamer.events import Events
 from streamer.export import export_ids, export_samples
 from streamer.loop import Loop
 from tests.support.project import shop_logs
@@ -31,8 +32,8 @@ def test_ids_and_samples_give_the_embeddings_that_the_model_scores_with(project,
     assert export_samples(project.config, None, str(project.files(samples, LOGS[1])[0]), out) == 50
     matrices, fields = column(out, "embeddings"), json.loads(pq.read_schema(out).metadata[b"fields"])
     assert matrices.shape == (50, len(fields), 16)
-    stretch = list(project.stretches(samples, LOGS[1]))[-1]
-    shown = stretch.impressions[np.argsort(stretch.impressions.origin)]
+    shown = Events.concat([stretch.impressions for stretch in project.stretches(samples, LOGS[1])])
+    shown = shown[np.argsort(shown.origin)]
     ((embeddings, weights, numbers),) = loop.live.model.look_up(loop.live.score(shown.samples)[0])
     logits = loop.live.model.network(
         torch.from_numpy(matrices).float(), loop.live.model.scale(embeddings, weights, numbers)[1]

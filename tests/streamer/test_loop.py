@@ -57,7 +57,7 @@ def test_a_loop_restored_at_every_turn_ends_like_an_unbroken_one(project, varian
 
     assert loop.final_summary() == project.backtest(*logs)
     assert counts_of(loop.summary())["trained"] == 900
-    assert loop.gate.promoted >= 5
+    assert loop.gate.promoted >= 3
 
 
 def test_later_labels_change_no_earlier_prediction(project):

@@ -77,6 +77,7 @@ def test_after_a_stall_the_other_partitions_get_their_whole_wait_again(clocks, s
         send(clocks, 0, now, now, step_ms)
         tick(clocks, now)
         assert seconds(clocks) == stalled_at
+    send(clocks, 0, 2000, 900 + wait_s, step_ms)
     tick(clocks, 900 + wait_s)
     assert seconds(clocks) > 900
 
