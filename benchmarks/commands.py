@@ -24,9 +24,7 @@ def freshrank(*arguments: object) -> list[str]:
 def watch(command: list[str], out: Path | None = None) -> Run:
     """Time a command from its start to its exit. `out` is where it writes summary.json."""
     began, resident = time.perf_counter(), []
-    process = psutil.Popen(
-        command + (["--quiet", "--out", str(out)] if out else []), stdout=subprocess.DEVNULL
-    )
+    process = psutil.Popen(command + (["--quiet", "--out", str(out)] if out else []), stdout=subprocess.DEVNULL)
     while True:
         with suppress(psutil.TimeoutExpired):
             if process.wait(0.5):

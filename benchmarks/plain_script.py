@@ -40,13 +40,9 @@ def main(path: Path, expected: int) -> None:
         found = store.get_online_features(from_feast, entities).to_dict()
         columns = [[event[name] for event in batch] for name in logged]
         columns += [[int(2 * math.log2(1 + x)) for x in found[name.split(":")[1]]] for name in from_feast]
-        rows = table(
-            torch.tensor([[hash((i, v)) % IDS for v in column] for i, column in enumerate(columns)]).T
-        )
+        rows = table(torch.tensor([[hash((i, v)) % IDS for v in column] for i, column in enumerate(columns)]).T)
         labels = torch.tensor([float(event["impression_id"] in clicked) for event in batch])
-        nn.functional.binary_cross_entropy_with_logits(
-            network(rows[..., :16], rows[..., 16]), labels
-        ).backward()
+        nn.functional.binary_cross_entropy_with_logits(network(rows[..., :16], rows[..., 16]), labels).backward()
         for optimizer in optimizers:
             optimizer.step()
             optimizer.zero_grad()

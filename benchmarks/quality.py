@@ -90,9 +90,7 @@ def river(config: Config, stretches: list[Stretch], rate: float) -> dict:
         probability = model.predict_proba_one(dict.fromkeys(keys, 1.0))[True]
         return np.log(probability / (1 - probability))
 
-    return peer(
-        config, stretches, predict, lambda keys, label: model.learn_one(dict.fromkeys(keys, 1.0), label)
-    )
+    return peer(config, stretches, predict, lambda keys, label: model.learn_one(dict.fromkeys(keys, 1.0), label))
 
 
 def show(name: str, result: dict) -> None:
@@ -135,18 +133,14 @@ def compare_labels() -> None:
                     quality.add(shown.logit, clicked)
 
             with tempfile.TemporaryDirectory() as scratch:
-                project = Project(
-                    Path(scratch), join={"window": window, "labels": labels}, model={"layers": [128, 64]}
-                )
+                project = Project(Path(scratch), join={"window": window, "labels": labels}, model={"layers": [128, 64]})
                 project.train(*logs, after_an_hour)
             cells.append("{auc:.3f}, {ne:.3f}".format(**quality.summary()))
         print(f"| {name} | {window} | {' | '.join(cells)} |", flush=True)
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     choice = parser.add_mutually_exclusive_group(required=True)
     choice.add_argument("folder", type=Path, nargs="?")
     choice.add_argument("--labels", action="store_true")

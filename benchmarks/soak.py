@@ -90,9 +90,7 @@ def main() -> None:
         killed = watch(freshrank("run", killed_path, "--drain"), folder / "out")
         versions = Versions(Store(str(folder / "killed")))
         ids = len(versions.weights(versions.chain(versions.current())[0])["keys"])
-        Kafka(load_config(killed_path)).delete_topics(
-            [f"{prefix}-{name}" for name in ("impressions", "clicks")]
-        )
+        Kafka(load_config(killed_path)).delete_topics([f"{prefix}-{name}" for name in ("impressions", "clicks")])
     counts = killed.summary["counts"]
     checks = {
         "every impression trained once": counts["trained"] == counts["impressions"] == arguments.impressions,

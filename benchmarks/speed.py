@@ -54,9 +54,7 @@ def measure(rows: list[str], folder: Path, address: str) -> dict:
     fill_topics(path)
     clean = float(np.median([daemon_rate(path) for _ in range(3)]))
     if "S1" in rows:
-        script = watch(
-            [sys.executable, "-W", "ignore", "-m", "benchmarks.plain_script", str(path), str(IMPRESSIONS)]
-        )
+        script = watch([sys.executable, "-W", "ignore", "-m", "benchmarks.plain_script", str(path), str(IMPRESSIONS)])
         results["S1"] = compare(clean, IMPRESSIONS / script.seconds, against="the plain script")
     if "S6" in rows:
         files = [

@@ -30,9 +30,7 @@ FIELDS, DIM = 39, 16
 class Workload:
     """Ids by Zipf 1.2, and labels that follow the first five fields."""
 
-    def __init__(
-        self, name: str, layers: tuple[int, ...], ids: int, batch_size: int, batches: int, device: str
-    ):
+    def __init__(self, name: str, layers: tuple[int, ...], ids: int, batch_size: int, batches: int, device: str):
         rng = np.random.default_rng(0)
         self.architecture = Architecture(name, Shape(FIELDS, DIM, layers))
         self.batch_size, self.device, self.per_field = batch_size, device, ids // FIELDS
@@ -84,11 +82,7 @@ class Workload:
     def sparse_torch(self, bfloat16: bool) -> float:
         table = nn.Embedding(self.per_field * FIELDS, DIM + 1, sparse=True, device=self.device)
         nn.init.normal_(table.weight, std=0.01)
-        rows = (
-            torch.from_numpy(self.ids + np.arange(FIELDS) * self.per_field)
-            .to(self.device)
-            .split(self.batch_size)
-        )
+        rows = torch.from_numpy(self.ids + np.arange(FIELDS) * self.per_field).to(self.device).split(self.batch_size)
         adagrad = torch.optim.Adagrad(table.parameters(), lr=0.02, initial_accumulator_value=0.1)
         return self.peer(lambda number: table(rows[number]), [adagrad], bfloat16)
 
@@ -144,10 +138,7 @@ def on_gpu() -> dict:
 
 def every_model(device: str) -> dict:
     batch_size, batches = (4096, 50) if device == "cuda" else (1024, 10)
-    return {
-        name: round(Workload(name, (256, 128), 1_000_000, batch_size, batches, device).ours())
-        for name in NETWORKS
-    }
+    return {name: round(Workload(name, (256, 128), 1_000_000, batch_size, batches, device).ours()) for name in NETWORKS}
 
 
 if __name__ == "__main__":

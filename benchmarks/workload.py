@@ -35,9 +35,7 @@ def write_workload(folder: Path, address: str, scale: float = 1, online_store: d
         for name, size in CONTEXT.items()
     }
     impressions = pa.table({"impression_id": ids, "ts": time_ms, "user_id": user, "item_id": item, **context})
-    clicks = pa.table(
-        {"impression_id": ids.filter(clicked), "ts": (time_ms + rng.integers(200, 9000, count))[clicked]}
-    )
+    clicks = pa.table({"impression_id": ids.filter(clicked), "ts": (time_ms + rng.integers(200, 9000, count))[clicked]})
     folder.mkdir(parents=True, exist_ok=True)
     pq.write_table(impressions, folder / "impressions.parquet")
     pq.write_table(clicks.sort_by("ts"), folder / "clicks.parquet")
@@ -63,11 +61,7 @@ def write_workload(folder: Path, address: str, scale: float = 1, online_store: d
         "item": "item_id",
         "features": {
             **dict.fromkeys(["user_id", "item_id", *CONTEXT], "categorical"),
-            **{
-                f"{view}:{name}": "numeric"
-                for view, table in views.items()
-                for name in table.column_names[1:-1]
-            },
+            **{f"{view}:{name}": "numeric" for view, table in views.items() for name in table.column_names[1:-1]},
         },
         "feast": {"repo": "feature_repo"},
         "model": {"name": "deepfm", "dim": 16, "layers": [256, 128]},

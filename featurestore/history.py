@@ -51,9 +51,7 @@ def _as_of(
         low, high = 0, len(ids)
         while low < high:
             middle = (low + high) // 2
-            before = (ids[middle] < wanted_id) | (
-                (ids[middle] == wanted_id) & (usable_ms[middle] <= at_ms[i])
-            )
+            before = (ids[middle] < wanted_id) | ((ids[middle] == wanted_id) & (usable_ms[middle] <= at_ms[i]))
             low, high = (middle + 1, high) if before else (low, middle)
         if low and wanted_id and ids[low - 1] == wanted_id and time_ms[newest[low - 1]] >= oldest_ms[i]:
             rows[i] = newest[low - 1]

@@ -107,9 +107,7 @@ class TrainingLookup(ServingLookup):
         """The history, pulled again if online values were written since, though not more often than the cache."""
         history = self._offline.history(time_ms)
         outdated = history.last_ms is None or value_ms.max() > history.last_ms
-        if outdated and (
-            _now_ms() >= self._offline.read_at_ms + self._cache_ms or self._lacks(history, value_ms)
-        ):
+        if outdated and (_now_ms() >= self._offline.read_at_ms + self._cache_ms or self._lacks(history, value_ms)):
             self._offline.forget()
             history = self._offline.history(time_ms)
         self._require_history(history, value_ms)

@@ -22,9 +22,7 @@ def bucket_names(subject: str) -> list[str]:
     return [f"{kind}_{name}({subject})" for name in HALF_LIVES_MS for kind in ("count", "rate")]
 
 
-def observe(
-    counts: np.ndarray, counted_ms: np.ndarray, rows: np.ndarray, clicked: np.ndarray, now_ms: int
-) -> None:
+def observe(counts: np.ndarray, counted_ms: np.ndarray, rows: np.ndarray, clicked: np.ndarray, now_ms: int) -> None:
     """Count one impression for each of `rows`, and a click where `clicked`."""
     # Each row gets one addition: a float32 stops growing by single ones at 16 million.
     _observe(counts, counted_ms, np.sort((rows.astype(np.int64) * 2 + clicked)[rows >= 0]), now_ms)

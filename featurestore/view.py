@@ -54,9 +54,7 @@ class View:
         self.identify = identify
         self.ttl_ms = int(definition.ttl.total_seconds() * 1000) if definition.ttl else None
         self.is_streamed = definition.stream_source is not None
-        self.has_corrections = bool(
-            definition.batch_source and definition.batch_source.created_timestamp_column
-        )
+        self.has_corrections = bool(definition.batch_source and definition.batch_source.created_timestamp_column)
         self._store, self._definition = store, definition
         self._key_types = {key.name: key.dtype.to_value_type().name for key in definition.entity_columns}
         self.keys = list(self._key_types)
@@ -64,22 +62,16 @@ class View:
             raise FeastError(f"Feast view {self.name!r} has no entity; log its features in the impression")
         for key, kind in self._key_types.items():
             if kind not in ("INT32", "INT64", "STRING"):
-                raise FeastError(
-                    f"Feast entity {key!r} is of type {kind}; only integers and text are supported"
-                )
+                raise FeastError(f"Feast entity {key!r} is of type {kind}; only integers and text are supported")
         types = {feature.name: feature.dtype for feature in definition.features}
         for feature in features:
             if feature not in types:
-                raise FeastError(
-                    f"Feast view {self.name!r} has no feature {feature!r} (it has {', '.join(types)})"
-                )
+                raise FeastError(f"Feast view {self.name!r} has no feature {feature!r} (it has {', '.join(types)})")
         self.schema = pa.schema([(name, from_feast_to_pyarrow_type(types[name])) for name in features])
 
     def read_online(self, keys: Sequence[pa.Array]) -> tuple[np.ndarray, pa.Table]:
         """Each entity's latest values and their times, which are NEVER for an entity that has none."""
-        texts = list(
-            zip(*(pc.utf8_trim_whitespace(key.cast(pa.string())).to_pylist() for key in keys), strict=True)
-        )
+        texts = list(zip(*(pc.utf8_trim_whitespace(key.cast(pa.string())).to_pylist() for key in keys), strict=True))
         plain = [tuple(map(_plain, key)) for key in texts]
         found = self._read_entities(plain)
         # "1.0" may be the number 1 or, as a version is, a text key of its own.
@@ -156,9 +148,7 @@ class View:
         try:
             values = table.select(features).rename_columns(self.schema.names).cast(self.schema, safe=False)
         except pa.ArrowException as error:
-            raise FeastError(
-                f"Feast view {self.name!r} holds values that are not of its types: {error}"
-            ) from error
+            raise FeastError(f"Feast view {self.name!r} holds values that are not of its types: {error}") from error
         return History(self.identify(key_columns), time_ms, known_ms, values), key_columns
 
 
@@ -189,16 +179,12 @@ def _epoch_ms(time: datetime) -> int:
 
 def _ceil_ms(times: pa.ChunkedArray) -> np.ndarray:
     """Rounded up, so that a value never seems older than it is."""
-    return -(
-        -times.cast(pa.timestamp("us", "UTC"), safe=False).cast(pa.int64()).fill_null(0).to_numpy() // 1000
-    )
+    return -(-times.cast(pa.timestamp("us", "UTC"), safe=False).cast(pa.int64()).fill_null(0).to_numpy() // 1000)
 
 
 def _from_protos(protos: list[Any], kind: pa.DataType) -> pa.Array:
     if pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_string(kind):
-        values = [
-            getattr(p, name) if p is not None and (name := p.WhichOneof("val")) else None for p in protos
-        ]
+        values = [getattr(p, name) if p is not None and (name := p.WhichOneof("val")) else None for p in protos]
     else:
         from feast.type_map import feast_value_type_to_python_type
 

@@ -46,7 +46,8 @@ class Admission:
         """The keys to drop: those that expired and, from a table that is nearly full, the longest unseen."""
         seen, keys = table.flat("seen_minute"), table.flat("key")
         if len(table) > self._max_ids * 0.9:
-            return keys[np.lexsort((keys, seen))[: len(table) - int(self._max_ids * 0.8)]]
+            trained = table.read("squares")[:, 1]  # among ids of the same minute, the rarest go first
+            return keys[np.lexsort((keys, trained, seen))[: len(table) - int(self._max_ids * 0.8)]]
         hour = now_ms // (60 * MINUTE_MS)
         if hour == self._swept_hour:
             return NO_KEYS

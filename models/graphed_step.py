@@ -52,9 +52,7 @@ class GraphedStep(Step):
         self._slots = deque(_Slot(self._inputs) for _ in range(_BATCHES_IN_FLIGHT))
         self._graph = None
 
-    def _step_arrays(
-        self, rows: np.ndarray, starts: np.ndarray, numbers: np.ndarray, labels: np.ndarray
-    ) -> Tensor:
+    def _step_arrays(self, rows: np.ndarray, starts: np.ndarray, numbers: np.ndarray, labels: np.ndarray) -> Tensor:
         self._upload(rows[starts[0] : starts[-1]], starts, numbers, labels)
         if self._graph is None or self._captured_table != len(self.model.table["embedding"]):
             return self._step_and_capture()[: len(labels)]

@@ -16,7 +16,7 @@ from models.keymap import ABSENT
 from models.model import Model, Weights, choose_device
 from models.samples import Samples
 from models.step import Step
-from models.table import Column
+from models.table import NO_KEYS, Column
 from models.vectors import prefetch
 
 _FIRST_DEVIATION = 0.01
@@ -71,9 +71,7 @@ class Learner:
         if self._mark(keys, rows, now_ms) and admit:
             unknown = np.flatnonzero(rows == ABSENT)
             admitted = self._admission.admit(keys[unknown], len(table))
-            table.write(
-                "embedding", table.add(admitted), _first_weights(admitted, self._seed, self.model.width)
-            )
+            table.write("embedding", table.add(admitted), _first_weights(admitted, self._seed, self.model.width))
             new_rows = np.empty(len(unknown), np.int32)
             self._mark(keys[unknown], new_rows, now_ms)
             rows[unknown] = new_rows
@@ -89,13 +87,12 @@ class Learner:
 
         if self._threads is None or len(keys) <= _THREAD_KEYS:
             return mark(slice(None))
-        return sum(
-            self._threads.map(mark, (slice(i, i + _THREAD_KEYS) for i in range(0, len(keys), _THREAD_KEYS)))
-        )
+        return sum(self._threads.map(mark, (slice(i, i + _THREAD_KEYS) for i in range(0, len(keys), _THREAD_KEYS))))
 
-    def evict(self, now_ms: int) -> np.ndarray:
+    def evict(self, now_ms: int, keep: np.ndarray = NO_KEYS) -> np.ndarray:
         """Drop stale ids, and return their keys."""
         keys = self._admission.stale(self.model.table, now_ms)
+        keys = keys[~np.isin(keys, keep)] if len(keys) else keys
         self.model.table.remove(keys)
         return keys
 

@@ -45,9 +45,7 @@ def explaining_gpu_memory() -> Iterator[None]:
     try:
         yield
     except torch.OutOfMemoryError as error:
-        raise ModelError(
-            "the GPU is out of memory; lower ids.memory, train.batch_size or model.dim"
-        ) from error
+        raise ModelError("the GPU is out of memory; lower ids.memory, train.batch_size or model.dim") from error
 
 
 def build_network(architecture: Architecture, seed: int) -> nn.Module:

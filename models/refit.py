@@ -9,9 +9,7 @@ from models.config import Architecture
 from models.model import Weights, build_network, embedding_width
 
 
-def refit(
-    weights: Weights, old: Architecture, new: Architecture, sources: Sequence[int], seed: int
-) -> Weights:
+def refit(weights: Weights, old: Architecture, new: Architecture, sources: Sequence[int], seed: int) -> Weights:
     """`sources` says where each new field was, or -1. Weights for a new field are 0, so it starts without effect.
 
     An axis is per field, or per pair of fields, if it grows accordingly when the network gets one more field.
@@ -35,9 +33,7 @@ def refit(
     }
 
 
-def _refit_axis(
-    value: np.ndarray, axis: int, wider_size: int, fields: int, sources: np.ndarray
-) -> np.ndarray:
+def _refit_axis(value: np.ndarray, axis: int, wider_size: int, fields: int, sources: np.ndarray) -> np.ndarray:
     size, pairs = value.shape[axis], fields * (fields - 1) // 2
     if size * (fields + 1) == wider_size * fields:
         groups = fields

@@ -19,7 +19,7 @@ _LARGEST_EAGER_LOGIT = 2.0
 
 
 class Batch(NamedTuple):
-    """`rows` and `starts` as in `models.kernels`. `numbers` is float32 [batch, scaled]. `labels` is float32 [batch], and -1 marks padding."""
+    """`rows` and `starts` as in `models.kernels`, float32 [batch, scaled] and float32 [batch]. Label -1 is padding."""
 
     rows: Tensor
     starts: Tensor
@@ -130,9 +130,7 @@ class Step:
                 logits[batch] = self._step_arrays(rows, bags, numbers[batch], labels[batch])
         return logits
 
-    def _step_arrays(
-        self, rows: np.ndarray, starts: np.ndarray, numbers: np.ndarray, labels: np.ndarray
-    ) -> Tensor:
+    def _step_arrays(self, rows: np.ndarray, starts: np.ndarray, numbers: np.ndarray, labels: np.ndarray) -> Tensor:
         return self(Batch(*map(torch.from_numpy, (rows, starts, numbers, labels))))
 
 

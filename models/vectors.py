@@ -52,9 +52,7 @@ def _storing(value: Any, add: bool) -> Any:
         result = value(context, builder, signature, arguments)
         if add:
             result = builder.fadd(_load(context, builder, signature, arguments, 1), result)
-        builder.store(
-            result, _address(context, builder, signature, arguments, 1, _vector(signature)), align=4
-        )
+        builder.store(result, _address(context, builder, signature, arguments, 1, _vector(signature)), align=4)
 
     return emit
 

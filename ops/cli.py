@@ -27,22 +27,16 @@ def main(argv: Sequence[str] | None = None) -> None:
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="freshrank", description="Kafka events in, fresh ranking models out."
-    )
+    parser = argparse.ArgumentParser(prog="freshrank", description="Kafka events in, fresh ranking models out.")
     parser.add_argument("--version", action="version", version=f"freshrank {version('freshrank')}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
-    def add(
-        name: str, command: Any, summary: str, config: bool = True, logs: bool = False
-    ) -> argparse.ArgumentParser:
+    def add(name: str, command: Any, summary: str, config: bool = True, logs: bool = False) -> argparse.ArgumentParser:
         sub = commands.add_parser(name, help=summary, description=summary)
         sub.set_defaults(command=command)
         if config:
             sub.add_argument("config", type=Path, metavar="CONFIG", help="the YAML config")
-            sub.add_argument(
-                "--set", action="append", default=[], metavar="KEY=VALUE", help="override a setting"
-            )
+            sub.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="override a setting")
         for stream in ("impressions", "clicks") if logs else ():
             sub.add_argument(f"--{stream}", required=True, metavar="F", help="Parquet, CSV or JSON Lines")
         sub.add_argument("-q", "--quiet", action="store_true", help="log only warnings and alarms")
@@ -50,16 +44,10 @@ def _parser() -> argparse.ArgumentParser:
 
     run = add("run", _run, "train on the event topics and publish versions")
     ends = run.add_mutually_exclusive_group()
-    ends.add_argument(
-        "--once", action="store_true", help="stop at the topics' present end, keeping open windows"
-    )
-    ends.add_argument(
-        "--drain", action="store_true", help="for finished logs: read them, then close every window"
-    )
+    ends.add_argument("--once", action="store_true", help="stop at the topics' present end, keeping open windows")
+    ends.add_argument("--drain", action="store_true", help="for finished logs: read them, then close every window")
     run.add_argument("--out", type=Path, metavar="DIR", help="write summary.json here on exit")
-    run.add_argument(
-        "--skip-lost", action="store_true", help="go on although unread events have been deleted"
-    )
+    run.add_argument("--skip-lost", action="store_true", help="go on although unread events have been deleted")
 
     replay = add("replay", _replay, "backtest: run the same loop over log files", logs=True)
     replay.add_argument("--out", type=Path, required=True, metavar="DIR", help="the folder for the results")
@@ -75,9 +63,7 @@ def _parser() -> argparse.ArgumentParser:
     export = add("export", _export, "write a version's embeddings to Parquet")
     inputs = export.add_mutually_exclusive_group(required=True)
     inputs.add_argument("--ids", metavar="F", help="a file with a column of ids: one embedding for each")
-    inputs.add_argument(
-        "--samples", metavar="F", help="a file of impressions: one fields x dim matrix for each"
-    )
+    inputs.add_argument("--samples", metavar="F", help="a file of impressions: one fields x dim matrix for each")
     export.add_argument("--field", help="the feature that the ids are of (default: the item)")
     export.add_argument("--version", type=int, metavar="N", help="default: the one that is being served")
     export.add_argument("--out", type=Path, required=True, metavar="FILE")
@@ -142,9 +128,7 @@ def _export(arguments: argparse.Namespace) -> None:
 
     config = _config(arguments)
     if arguments.ids:
-        rows = export_ids(
-            config, arguments.version, arguments.ids, arguments.field or config.item, arguments.out
-        )
+        rows = export_ids(config, arguments.version, arguments.ids, arguments.field or config.item, arguments.out)
     else:
         rows = export_samples(config, arguments.version, arguments.samples, arguments.out)
     print(f"wrote {rows:,} rows to {arguments.out}")

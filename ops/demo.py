@@ -144,9 +144,7 @@ def _show(
     for minute in range(_WARM_UP, _END, 2):
         if minute == _FREEZE:
             rankers["frozen"].close()
-            console.print(
-                f"  the frozen model stays at version {rankers['frozen'].version} from here on", style="cyan"
-            )
+            console.print(f"  the frozen model stays at version {rankers['frozen'].version} from here on", style="cyan")
         if minute == _SHIFT:
             console.print("  tastes shift", style="yellow")
         row = {name: Quality() for name in rankers}

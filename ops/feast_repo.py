@@ -41,9 +41,7 @@ def create_repo(
     for name, table in views.items():
         pq.write_table(table, folder / "data" / f"{name}.parquet")
         types = {
-            field.name: pa_to_feast_value_type(
-                str(field.type).replace("<l:", "<item:").replace("<element:", "<item:")
-            )
+            field.name: pa_to_feast_value_type(str(field.type).replace("<l:", "<item:").replace("<element:", "<item:"))
             for field in table.schema
             if field.name not in ("event_timestamp", "created")
         }
@@ -56,9 +54,7 @@ def create_repo(
             created_timestamp_column="created" if "created" in table.column_names else "",
         )
         schema = [Field(name=column, dtype=from_value_type(kind)) for column, kind in types.items()]
-        definitions.append(
-            FeatureView(name=name, entities=[entities[key]], schema=schema, source=source, ttl=ttl)
-        )
+        definitions.append(FeatureView(name=name, entities=[entities[key]], schema=schema, source=source, ttl=ttl))
     store = FeatureStore(repo_path=str(folder.resolve()))
     with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
         store.apply([*entities.values(), *definitions])

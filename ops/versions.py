@@ -37,9 +37,5 @@ def rollback(config: Config, number: int | None, release: bool, reset_learner: b
             versions.request_reset(number)
             done.append(f"the daemon will restart training from version {number}")
     versions.pin(None if release else number)
-    done.append(
-        "servers follow the newest version"
-        if release
-        else f"servers stay on version {number} until --release"
-    )
+    done.append("servers follow the newest version" if release else f"servers stay on version {number} until --release")
     return "; ".join(done)

@@ -29,7 +29,7 @@ def write_archive(path: Path, content: Any) -> None:
 
     text = json.dumps(content, default=set_aside)
     try:
-        save_file(arrays, path, {"format": str(FORMAT), "content": text, "crc32": _checksum(text, arrays)})
+        save_file(arrays, path, {"format": str(FORMAT), "content": text, "crc32": _checksum(FORMAT, text, arrays)})
     except SafetensorError as error:
         raise OSError(str(error)) from error
 
@@ -42,15 +42,15 @@ def read_archive(path: Path, name: str) -> Any:
         text, checksum, number = header["content"], header["crc32"], int(header["format"])
     except (SafetensorError, KeyError, TypeError, ValueError) as error:
         raise CorruptError(f"{name} is cut short or corrupt ({error})") from error
+    if checksum != _checksum(number, text, arrays):
+        raise CorruptError(f"{name} is corrupt: its checksum is wrong")
     if number > FORMAT:
         raise UserError(f"{name} has format {number}, which needs a newer freshrank")
-    if checksum != _checksum(text, arrays):
-        raise CorruptError(f"{name} is corrupt: its checksum is wrong")
     return json.loads(text, object_hook=lambda node: arrays[node[_ARRAY]] if _ARRAY in node else node)
 
 
-def _checksum(text: str, arrays: dict[str, np.ndarray]) -> str:
-    checksum = zlib.crc32(text.encode())
+def _checksum(number: int, text: str, arrays: dict[str, np.ndarray]) -> str:
+    checksum = zlib.crc32(f"{number}{text}".encode())
     for name, array in sorted(arrays.items()):
         checksum = zlib.crc32(f"{name}{array.dtype}{array.shape}".encode(), checksum)
         checksum = zlib.crc32(array.reshape(-1).view(np.uint8).data, checksum)

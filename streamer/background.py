@@ -51,9 +51,7 @@ class BackgroundReader:
                 item = self._pipe.recv()
             except (EOFError, OSError):
                 self._process.join()
-                raise UserError(
-                    f"the reading process died, with exit code {self._process.exitcode}"
-                ) from None
+                raise UserError(f"the reading process died, with exit code {self._process.exitcode}") from None
             if item is None:
                 return
             if isinstance(item, Exception):

@@ -77,9 +77,7 @@ class ClickClassifier(base.Classifier):
 
     def _encode(self, x: Mapping[Any, Any]) -> Samples:
         bags: list[list[int]] = [[] for _ in range(self.fields)]
-        for name, value in sorted(
-            ((str(name), value) for name, value in x.items()), key=lambda item: item[0]
-        ):
+        for name, value in sorted(((str(name), value) for name, value in x.items()), key=lambda item: item[0]):
             if name in self._places or len(self._places) == self.fields:
                 bags[self._places.get(name, name_key(name) % self.fields)] += _keys(name, value)
         keys = np.array([key for bag in bags for key in bag], np.int64)
@@ -97,13 +95,5 @@ class ClickClassifier(base.Classifier):
 def _keys(name: str, value: Any) -> list[int]:
     if isinstance(value, float | np.floating):
         return encode_feature(name, "numeric", pa.array([float(value)]), {})[0].tolist()
-    values = (
-        sorted(map(str, value))
-        if isinstance(value, list | tuple | set)
-        else []
-        if value is None
-        else [str(value)]
-    )
-    return encode_feature(name, "categorical", pa.array(values[:MAX_LIST_LENGTH], pa.string()), {})[
-        0
-    ].tolist()
+    values = sorted(map(str, value)) if isinstance(value, list | tuple | set) else [] if value is None else [str(value)]
+    return encode_feature(name, "categorical", pa.array(values[:MAX_LIST_LENGTH], pa.string()), {})[0].tolist()

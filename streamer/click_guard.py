@@ -69,9 +69,7 @@ class ClickGuard:
         del memory.latest_positives[:-_FEWEST]
         memory.released += len(labels)
         if not self._too_few(len(labels), len(positives)):
-            forgotten = min(
-                (now_ms - memory.judged_ms) / _HALF_LIFE_MS, len(positives) / _HALF_LIFE_POSITIVES
-            )
+            forgotten = min((now_ms - memory.judged_ms) / _HALF_LIFE_MS, len(positives) / _HALF_LIFE_POSITIVES)
             memory.usual_impressions = memory.usual_impressions * 0.5**forgotten + len(labels)
             memory.usual_positives = memory.usual_positives * 0.5**forgotten + len(positives)
         elif self._is_new_level(len(labels), len(positives), now_ms):

@@ -121,16 +121,13 @@ class Config(Section):
             return location if "://" in location else str(folder / Path(location).expanduser())
 
         files = {
-            key: place(path)
-            for key, path in self.kafka.items()
-            if key.startswith("ssl_") and key.endswith("file")
+            key: place(path) for key, path in self.kafka.items() if key.startswith("ssl_") and key.endswith("file")
         }
         start_from = self.model.start_from and place(self.model.start_from)
         placed = self.model_copy(
             update={
                 "state": place(self.state),
-                "feast": self.feast
-                and self.feast.model_copy(update={"repo": Path(place(str(self.feast.repo)))}),
+                "feast": self.feast and self.feast.model_copy(update={"repo": Path(place(str(self.feast.repo)))}),
                 "kafka": self.kafka | files,
                 "model": self.model.model_copy(update={"start_from": start_from}),
             }
@@ -176,13 +173,9 @@ class Config(Section):
         for setting, group in groups.items():
             for name in (name for names in group or () for name in names):
                 if name not in kinds:
-                    raise ValueError(
-                        f"{setting} names {name!r}, which is no feature; {suggestion(name, kinds)}"
-                    )
+                    raise ValueError(f"{setting} names {name!r}, which is no feature; {suggestion(name, kinds)}")
                 if kinds[name] == "scaled":
-                    raise ValueError(
-                        f"{setting} names {name!r}, which is scaled and so has no ids; make it numeric"
-                    )
+                    raise ValueError(f"{setting} names {name!r}, which is scaled and so has no ids; make it numeric")
         topics = self.topics
         for topic in (topic for topic in topics if topics.count(topic) > 1):
             raise ValueError(

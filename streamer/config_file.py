@@ -27,9 +27,7 @@ class _Loader(yaml.BaseLoader):
         seen = set()
         for key, _ in node.value:
             if isinstance(key.value, str) and key.value in seen:
-                raise yaml.MarkedYAMLError(
-                    problem=f"{key.value!r} is given twice", problem_mark=key.start_mark
-                )
+                raise yaml.MarkedYAMLError(problem=f"{key.value!r} is given twice", problem_mark=key.start_mark)
             seen.add(str(key.value))
         return super().construct_mapping(node, deep)
 
@@ -63,9 +61,7 @@ def build_config(settings: Mapping[str, Any], folder: Path) -> Config:
         config = Config.model_validate(_expand(settings, iter(range(_MAX_VALUES))))
     except ValidationError as error:
         # A misspelt key is also reported as a missing one, and the spelling is the cause.
-        problems = sorted(
-            error.errors(), key=lambda problem: (not _is_unknown_key(problem), -len(problem["loc"]))
-        )
+        problems = sorted(error.errors(), key=lambda problem: (not _is_unknown_key(problem), -len(problem["loc"])))
         raise UserError(_describe(problems[0])) from None
     return config.within(folder)
 

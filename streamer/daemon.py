@@ -40,9 +40,7 @@ def run(config: Config, mode: Mode = Mode.FOLLOW, skip_lost: bool = False) -> di
         snapshot = load_snapshot(store)
         if snapshot:
             require_fit(snapshot, config)
-        reader = BackgroundReader(
-            partial(read_topics, config, mode, skip_lost, _intake_state(snapshot, config))
-        )
+        reader = BackgroundReader(partial(read_topics, config, mode, skip_lost, _intake_state(snapshot, config)))
         stack.enter_context(reader)
         stack.enter_context(_on_signals(reader.stop))
         publisher = stack.enter_context(closing(Publisher(config, Versions(store), check_owner)))
@@ -113,16 +111,14 @@ class Daemon:
         try:
             request = self._versions.reset_request()
             if request and request["id"] != self._last_reset:
-                earlier = load_version(self._versions, request["version"], self._loop.live.model.device).live
-                self._loop.restart_from(earlier.model.export(), earlier.schema)
+                earlier = load_version(self._versions, request["version"], self._loop.live.model.device)
+                self._loop.restart_from(earlier)
                 self._publisher.start_new_chain()
                 self._last_reset = request["id"]
                 log.warning("training restarts from version %d", request["version"])
             self._alarms.update("reset_fails", None)
         except UserError as error:
-            self._alarms.update(
-                "reset_fails", f"cannot look for or carry out a reset of the learner: {error}"
-            )
+            self._alarms.update("reset_fails", f"cannot look for or carry out a reset of the learner: {error}")
         self._asked_at = time.monotonic()
 
 
@@ -130,9 +126,7 @@ def read_topics(
     config: Config, mode: Mode, skip_lost: bool, state: dict[str, Any] | None, stopping: Callable[[], bool]
 ) -> Iterator[Stretch]:
     feast = config.feast
-    lookup = partial(
-        TrainingLookup, cache_ms=feast.cache_ms if feast else 0, delay_ms=feast.delay_ms if feast else 0
-    )
+    lookup = partial(TrainingLookup, cache_ms=feast.cache_ms if feast else 0, delay_ms=feast.delay_ms if feast else 0)
     decoders = decoders_for(config, Encoder(config.kinds, feast, lookup))
     fields = {stream: decoder.fields for stream, decoder in decoders.items()}
     offsets = state["offsets"] if state else None
@@ -162,7 +156,7 @@ def _intake_state(snapshot: dict[str, Any] | None, config: Config) -> dict[str, 
         return None
     queues = snapshot["intake"]["timeline"]["queues"]
     queues["impressions"] = refit_events(
-        queues["impressions"], list(snapshot["loop"]["schema"]["features"]), list(config.kinds)
+        queues["impressions"], list(snapshot["loop"]["models"]["schema"]["features"]), list(config.kinds)
     )
     return snapshot["intake"]
 

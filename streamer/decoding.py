@@ -98,9 +98,7 @@ class Decoder:
         rejects = []
         for row, message in zip(rows.tolist(), messages, strict=True):
             if message is None:
-                values = {
-                    name: column[row].as_py() for name, column in columns.items() if column[row].is_valid
-                }
+                values = {name: column[row].as_py() for name, column in columns.items() if column[row].is_valid}
                 message = json.dumps(values, default=str).encode()[:_REJECTED_BYTES] if readable[row] else b""
             rejects.append(
                 {

@@ -16,6 +16,7 @@ from streamer.errors import UserError
 from streamer.ids import hash_ids, identify
 
 MAX_LIST_LENGTH = 10_000
+_GROUPED = r"\s*-?\d{1,3}((,\d{3})+\.\d+|(,\d{3}){2,})\s*"  # not 1,234, which may have a decimal comma
 _NO_NUMBER = "('', 'na', 'n/a', '#n/a', 'null', 'none', '\\n', '-')"
 
 Problems = dict[int, str]  # why each bad row is bad
@@ -34,9 +35,7 @@ class Encoder:
             wanted.setdefault(view, []).append(feature)
         if wanted and feast is None:
             raise UserError(f"the model reads Feast view {next(iter(wanted))!r}, so feast.repo must be set")
-        self._lookups = (
-            [lookup(view) for view in open_views(feast.repo, wanted, identify)] if feast and wanted else []
-        )
+        self._lookups = [lookup(view) for view in open_views(feast.repo, wanted, identify)] if feast and wanted else []
         self._entity_fields = {
             key: feast.entities.get(key, key) for each in self._lookups for key in each.view.keys if feast
         }
@@ -46,17 +45,13 @@ class Encoder:
     def encode(self, fields: Mapping[str, pa.Array], time_ms: np.ndarray) -> tuple[Samples, Problems]:
         """`fields` has a column for each of `self.fields`."""
         problems: Problems = {}
-        columns = {
-            name: encode_feature(name, self._features[name], fields[name], problems) for name in self._logged
-        }
+        columns = {name: encode_feature(name, self._features[name], fields[name], problems) for name in self._logged}
         for lookup in self._lookups:
             values = lookup.read([fields[self._entity_fields[key]] for key in lookup.view.keys], time_ms)
             for feature in values.column_names:
                 name = f"{lookup.view.name}:{feature}"
                 # An event is not at fault for a bad value in Feast, which counts as missing.
-                columns[name] = encode_feature(
-                    name, self._features[name], values[feature].combine_chunks(), {}
-                )
+                columns[name] = encode_feature(name, self._features[name], values[feature].combine_chunks(), {})
         return Samples.from_columns([columns[name] for name in self._features]), problems
 
 
@@ -68,9 +63,7 @@ def encode_feature(name: str, kind: Kind, values: pa.Array, problems: Problems) 
         ids, lengths = _ENCODERS[kind](name, values, problems)
     except (pa.ArrowNotImplementedError, pa.ArrowTypeError) as error:
         hint = "; declare it as multi" if _is_list(values.type) and kind != "multi" else ""
-        raise UserError(
-            f"feature {name!r} is {kind}, but its values are of type {values.type}{hint}"
-        ) from error
+        raise UserError(f"feature {name!r} is {kind}, but its values are of type {values.type}{hint}") from error
     return (number_keys if kind == "scaled" else mix_all)(name_key(name), ids), lengths
 
 
@@ -108,7 +101,8 @@ def _numbers(name: str, values: pa.Array, problems: Problems) -> np.ndarray:
         read = sql.query(
             f"""SELECT number, number IS NULL AND lower(trim(text)) NOT IN {_NO_NUMBER} AS bad FROM (
                 SELECT text, CASE lower(text) WHEN 'true' THEN 1 WHEN 'false' THEN 0
-                    ELSE TRY_CAST(text AS DOUBLE) END AS number FROM input)""",
+                    ELSE TRY_CAST(if(regexp_full_match(text, '{_GROUPED}'), replace(text, ',', ''), text) AS DOUBLE)
+                END AS number FROM input)""",
             text=values,
         )
         for row in pc.indices_nonzero(read["bad"]).to_pylist():
@@ -120,7 +114,8 @@ def _multi(name: str, values: pa.Array, problems: Problems) -> Column:
     if not _is_list(values.type):
         values = sql.query(
             r"""SELECT CASE
-                WHEN NOT starts_with(ltrim(text), '[') THEN string_split(replace(replace(text, '|', ','), ';', ','), ',')
+                WHEN NOT starts_with(ltrim(text), '[')
+                    THEN string_split(replace(replace(text, '|', ','), ';', ','), ',')
                 WHEN json_valid(text) THEN json_extract_string(text, '$[*]')
                 ELSE coalesce(TRY_CAST(text AS VARCHAR[]), [text]) END AS items FROM input""",
             text=values.cast(pa.large_string()),

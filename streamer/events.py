@@ -75,9 +75,7 @@ class Events:
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> "Events":
-        return cls(
-            **{name: state[name] for name in _ARRAYS}, samples=Samples(state["keys"], state["lengths"])
-        )
+        return cls(**{name: state[name] for name in _ARRAYS}, samples=Samples(state["keys"], state["lengths"]))
 
 
 class Cursor:

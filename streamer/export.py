@@ -55,9 +55,7 @@ def export_ids(config: Config, number: int | None, location: str, field: str, ou
 def export_samples(config: Config, number: int | None, location: str, out: Path) -> int:
     """A fields x dim matrix for each row. Feast's features are as of the row's time, or of now if it has none."""
     live, time, feast = _load(config, number), config.impressions.time, config.feast
-    encoder = Encoder(
-        live.schema.features, feast, partial(OfflineLookup, delay_ms=feast.delay_ms if feast else 0)
-    )
+    encoder = Encoder(live.schema.features, feast, partial(OfflineLookup, delay_ms=feast.delay_ms if feast else 0))
     fields = list(dict.fromkeys([time, *encoder.fields]))
 
     def embed(block: pa.Table) -> pa.Table:
@@ -82,16 +80,12 @@ def _blocks(location: str, fields: list[str], config: Config) -> Iterator[pa.Tab
     stream, numeric = config.impressions, config.number_features
     with tempfile.TemporaryDirectory() as scratch, open_database(Path(scratch)) as database:
         optional = [stream.time, *stream.optional]
-        LogFile(location).load(
-            database, "impressions", fields, stream.time_format, optional=optional, numeric=numeric
-        )
+        LogFile(location).load(database, "impressions", fields, stream.time_format, optional=optional, numeric=numeric)
         yield from map(pa.table, database.sql("FROM impressions").to_arrow_reader(BLOCK_ROWS // 4))
 
 
 def _refuse(block: pa.Table, problems: Problems, location: str) -> None:
-    problems |= {
-        row: block["problem"][row].as_py() for row in np.flatnonzero(block["problem"].is_valid()).tolist()
-    }
+    problems |= {row: block["problem"][row].as_py() for row in np.flatnonzero(block["problem"].is_valid()).tolist()}
     if problems:
         raise UserError(f"{location}, row {block['origin'][min(problems)]}: {problems[min(problems)]}")
 

@@ -2,6 +2,7 @@
 
 import tempfile
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 
 from streamer.config import Config
@@ -28,12 +29,8 @@ def feed(config: Config, impressions: str | Path, clicks: str | Path) -> Counter
         load_logs(database, config, logs, fields, whole_rows=True)
         for topic in topics.values():
             kafka.create_topic(topic, PARTITIONS)
-        selects = [
-            f"SELECT '{stream}' AS stream, time_ms, origin, message, "
-            f"encode(concat_ws('|', {', '.join(f'f{names.index(name)}' for name in config.join.key)})) AS key FROM {stream}"
-            for stream, names in fields.items()
-        ]
-        ordered = f"SELECT stream, key, message FROM ({' UNION ALL '.join(selects)}) ORDER BY time_ms, stream DESC, origin"
+        both = " UNION ALL ".join(_messages(stream, names, config.join.key) for stream, names in fields.items())
+        ordered = f"SELECT stream, key, message FROM ({both}) ORDER BY time_ms, stream DESC, origin"
         producer = kafka.producer(linger_ms=20, batch_size=1 << 18, max_request_size=2 << 20)
         with kafka.reaching("write the events"):
             for batch in database.sql(ordered).to_arrow_reader(BLOCK_ROWS):
@@ -44,3 +41,9 @@ def feed(config: Config, impressions: str | Path, clicks: str | Path) -> Counter
                 sent.update(streams)
         producer.close()
     return sent
+
+
+def _messages(stream: str, fields: Sequence[str], key: Sequence[str]) -> str:
+    parts = ", ".join(f"f{fields.index(name)}" for name in key)
+    key_bytes = f"encode(concat_ws('|', {parts}))"
+    return f"SELECT '{stream}' AS stream, time_ms, origin, message, {key_bytes} AS key FROM {stream}"

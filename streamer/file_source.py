@@ -30,9 +30,7 @@ def load_logs(
 class FileSource:
     """Reads the tables that `load_logs` made."""
 
-    def __init__(
-        self, database: duckdb.DuckDBPyConnection, decoders: Mapping[str, Decoder], rejects: TextIO
-    ) -> None:
+    def __init__(self, database: duckdb.DuckDBPyConnection, decoders: Mapping[str, Decoder], rejects: TextIO) -> None:
         self._database, self._rejects = database, rejects
         self._started_ms = now_ms()
         for stream, decoder in decoders.items():
@@ -48,9 +46,7 @@ class FileSource:
         for batch in self._database.cursor().sql(f"FROM {stream} {clause}").to_arrow_reader(BLOCK_ROWS):
             partitions, received_ms = np.zeros(len(batch), np.int64), np.full(len(batch), self._started_ms)
             messages = batch["message"].cast(pa.large_binary())
-            yield Block(
-                stream, pa.table(batch), partitions, batch["origin"].to_numpy(), received_ms, messages
-            )
+            yield Block(stream, pa.table(batch), partitions, batch["origin"].to_numpy(), received_ms, messages)
 
     def partitions(self) -> dict[str, int]:
         return dict.fromkeys(self._reached_ms, 1)

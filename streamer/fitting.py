@@ -31,7 +31,7 @@ def fixed_settings(config: Config) -> dict[str, Any]:
 
 def require_fit(snapshot: dict[str, Any], config: Config) -> None:
     saved, wanted = dict(snapshot["settings"]), fixed_settings(config)
-    for name, kind in snapshot["loop"]["schema"]["features"].items():
+    for name, kind in snapshot["loop"]["models"]["schema"]["features"].items():
         saved[f"features.{name}"], wanted[f"features.{name}"] = kind, config.kinds.get(name, kind)
     for name in sorted(saved.keys() | wanted.keys()):
         if saved.get(name) != wanted.get(name):

@@ -87,9 +87,7 @@ class Gate:
         if verdict.diverged:
             self.forget_evidence()
         if verdict.diverged or self._held_in_a_row > _JUMP_HOLDS:
-            self._alarms.update(
-                "gate_shut", f"no new version since before {format_time(now_ms)}: {verdict.reason}"
-            )
+            self._alarms.update("gate_shut", f"no new version since before {format_time(now_ms)}: {verdict.reason}")
         self.holds = [*self.holds, {"event_time_ms": now_ms, **verdict._asdict()}][-_REMEMBERED_HOLDS:]
         return verdict
 
@@ -101,9 +99,7 @@ class Gate:
         pooled = self._over_live.add(losses, served_losses)
         for excess in (Excess().add(losses, served_losses), pooled):
             if excess.is_over(0.01):
-                return Verdict(
-                    f"its log loss is {excess.share:.0%} above the live version's", excess.is_over(1.0)
-                )
+                return Verdict(f"its log loss is {excess.share:.0%} above the live version's", excess.is_over(1.0))
         wild = self.promoted >= _WARM_UP_VERSIONS and jump > max(_WILD_JUMP, 4 * self._usual_jump)
         if wild and not (self._held_in_a_row >= _JUMP_HOLDS and pooled.total <= 0):
             return Verdict(f"its logits jump by {jump:.2f} on average, where {self._usual_jump:.2f} is usual")
@@ -117,9 +113,7 @@ class Gate:
         constant = -np.log(np.where(labels, self._click_rate, 1 - self._click_rate))
         excess = self._over_constant.add(losses, constant)
         if excess.is_over(0.02):
-            self._alarms.update(
-                "worse_than_constant", f"served log loss is {excess.share:.0%} above a constant's"
-            )
+            self._alarms.update("worse_than_constant", f"served log loss is {excess.share:.0%} above a constant's")
         elif excess.share <= 0.01:
             self._alarms.update("worse_than_constant", None)
 

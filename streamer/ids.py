@@ -35,6 +35,8 @@ def hash_ids(values: pa.Array) -> np.ndarray:
             return ids * values.is_valid().to_numpy(zero_copy_only=False) if values.null_count else ids
     if not (pa.types.is_binary(values.type) or pa.types.is_fixed_size_binary(values.type)):
         values = values.cast(pa.large_string())
+        if text_buffers(values)[1].max(initial=0) > 0x7F:
+            values = pc.utf8_normalize(values, "NFC")  # an accent is one character on one system and two on another
     return _hash_texts(*text_buffers(values.cast(pa.large_binary()).fill_null(b"")))
 
 

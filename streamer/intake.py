@@ -67,9 +67,7 @@ class Stretch:
 
 
 def decoders_for(config: Config, encoder: Encoder) -> dict[str, Decoder]:
-    return {
-        name: Decoder(config, name, encoder if name == "impressions" else None) for name in config.streams
-    }
+    return {name: Decoder(config, name, encoder if name == "impressions" else None) for name in config.streams}
 
 
 class Intake:
@@ -135,9 +133,7 @@ class Intake:
         return retry(partial(action, argument), self._alarms, alarm, give_up)
 
     def _take_in(self, block: Block) -> None:
-        events, partitions, rejects = self._patiently(
-            self._decoders[block.stream].decode, block, "feast_down"
-        )
+        events, partitions, rejects = self._patiently(self._decoders[block.stream].decode, block, "feast_down")
         self._counts.update({block.stream: len(block.table), f"rejected_{block.stream}": len(rejects)})
         self._probations[block.stream].watch(block, rejects)
         self._probations[block.stream].judge(caught_up=block.stream in self._finished(), last_chance=False)
@@ -159,9 +155,7 @@ class Intake:
     def _is_stuck(self) -> bool:
         """Is every partition at its end, or too far ahead to be read?"""
         ended, paused = self._source.ended(), self._timeline.too_far_ahead()
-        return all(
-            len({*ended[name], *paused[name]}) == count for name, count in self._source.partitions().items()
-        )
+        return all(len({*ended[name], *paused[name]}) == count for name, count in self._source.partitions().items())
 
     def _is_done(self, closing: bool) -> bool:
         return len(self._finished()) == len(self._decoders) if closing else self._is_stuck()

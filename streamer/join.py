@@ -31,9 +31,7 @@ class Join:
     and that came at most `lateness_ms` after it. A click without one waits while one can still arrive.
     """
 
-    def __init__(
-        self, window_ms: int, lateness_ms: int, counts: Counts, report_clicked: bool = False
-    ) -> None:
+    def __init__(self, window_ms: int, lateness_ms: int, counts: Counts, report_clicked: bool = False) -> None:
         self._window_ms, self._lateness_ms = window_ms, lateness_ms
         self._counts = counts
         self._open = EventQueue()
@@ -42,9 +40,7 @@ class Join:
         self._ledger = np.empty((1024, 3), np.int64)
         self._oldest_serial = self._next_serial = 0
         self._report_clicked = report_clicked
-        self._by_serial: deque[tuple[int, Events]] = (
-            deque()
-        )  # chunks of impressions, with their first serials
+        self._by_serial: deque[tuple[int, Events]] = deque()  # chunks of impressions, with their first serials
 
     def __len__(self) -> int:
         return len(self._open)
@@ -89,11 +85,7 @@ class Join:
             return 0, clicks
         lines = self._lines(clicks.key, clicks.due_ms - self._window_ms, clicks.time_ms + self._lateness_ms)
         matched = lines >= 0
-        clicked = (
-            self._first_clicked(lines[matched], clicks.due_ms[matched])
-            if self._report_clicked
-            else clicks[:0]
-        )
+        clicked = self._first_clicked(lines[matched], clicks.due_ms[matched]) if self._report_clicked else clicks[:0]
         np.add.at(self._ledger[:, _CLICKS], lines[matched], 1)
         expired = clicks.time_ms + self._lateness_ms + self._window_ms < until_ms
         self._counts["orphan_clicks"] += int((expired & ~matched).sum())
@@ -107,8 +99,7 @@ class Join:
         chunks = list(self._by_serial)
         bounds = serials.searchsorted([*(first for first, _ in chunks), self._next_serial])
         parts = [
-            chunks[i][1][serials[bounds[i] : bounds[i + 1]] - chunks[i][0]]
-            for i in np.flatnonzero(np.diff(bounds))
+            chunks[i][1][serials[bounds[i] : bounds[i + 1]] - chunks[i][0]] for i in np.flatnonzero(np.diff(bounds))
         ]
         return Events.concat(parts).but(due_ms=due_ms[first_time][firsts])
 

@@ -66,9 +66,7 @@ class Kafka:
             yield admin
 
 
-def send_json(
-    producer: KafkaProducer, topic: str, value: Mapping[str, Any], partition: int | None = None
-) -> Any:
+def send_json(producer: KafkaProducer, topic: str, value: Mapping[str, Any], partition: int | None = None) -> Any:
     return producer.send(topic, json.dumps(value).encode(), partition=partition)
 
 

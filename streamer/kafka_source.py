@@ -52,9 +52,7 @@ class KafkaSource:
 
     def ended(self) -> Partitions:
         return {
-            stream: [
-                n for n, at in enumerate(self._offsets[stream]) if at >= self._ends.get((topic, n), at + 1)
-            ]
+            stream: [n for n, at in enumerate(self._offsets[stream]) if at >= self._ends.get((topic, n), at + 1)]
             for stream, topic in self._topics.items()
         }
 
@@ -76,9 +74,7 @@ class KafkaSource:
 
     def _poll(self, consumer: KafkaConsumer, paused: Partitions) -> dict[str, list[Any]]:
         ended = {} if self._follow else self.ended()
-        idle = {
-            TopicPartition(t, n) for s, t in self._topics.items() for n in (*paused[s], *ended.get(s, ()))
-        }
+        idle = {TopicPartition(t, n) for s, t in self._topics.items() for n in (*paused[s], *ended.get(s, ()))}
         consumer.pause(*(idle - consumer.paused()))
         consumer.resume(*(consumer.paused() - idle))
         batches = consumer.poll(_POLL_MS)
@@ -93,9 +89,7 @@ class KafkaSource:
             # Transaction markers take offsets too, so the position is asked for.
             offsets[stream] = [consumer.position(partition, TIMEOUT_MS) for partition in assigned]
         if any(None in positions for positions in offsets.values()):
-            raise UnavailableError(
-                f"the Kafka broker {self._kafka.address} did not confirm the read positions"
-            )
+            raise UnavailableError(f"the Kafka broker {self._kafka.address} did not confirm the read positions")
         self._offsets = offsets
         return polled
 
@@ -125,9 +119,7 @@ class KafkaSource:
         now = time.monotonic()
         reached_ms = {block.stream: pc.max(block.table["time_ms"]).as_py() or 0 for block in blocks}
         # A new partition must be known before the loop passes its first events, however fast event time runs.
-        leap_ms = max(
-            (abs(ms - self._partitions_at_ms[stream]) for stream, ms in reached_ms.items()), default=0
-        )
+        leap_ms = max((abs(ms - self._partitions_at_ms[stream]) for stream, ms in reached_ms.items()), default=0)
         if now - self._partitions_at > _PARTITIONS_EVERY_S or leap_ms > self._config.join.lateness_ms / 2:
             consumer.topics()
             self._partitions_at = now
@@ -149,9 +141,7 @@ class KafkaSource:
         for stream, partitions in by_stream.items():
             saved = self._offsets[stream]
             if len(partitions) < len(saved):
-                raise UserError(
-                    f"topic {self._topics[stream]!r} has fewer partitions than the snapshot knows"
-                )
+                raise UserError(f"topic {self._topics[stream]!r} has fewer partitions than the snapshot knows")
             saved += [firsts[partition] for partition in partitions[len(saved) :]]
             for number, partition in enumerate(partitions):
                 if not firsts[partition] <= saved[number] <= ends[partition]:
@@ -171,9 +161,7 @@ class KafkaSource:
             if self._producer is None:
                 self._kafka.create_topic(topic)
                 self._producer = self._kafka.producer(linger_ms=5, batch_size=1 << 18)
-            sent = [
-                send_json(self._producer, topic, {"topic": self._topics[r["stream"]], **r}) for r in rejects
-            ]
+            sent = [send_json(self._producer, topic, {"topic": self._topics[r["stream"]], **r}) for r in rejects]
             for future in sent:
                 future.get(3 * TIMEOUT_MS / 1000)
 

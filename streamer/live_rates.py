@@ -11,7 +11,7 @@ from models.table import Column, Table
 from streamer.schema import Schema
 
 RATE_COLUMNS = {"counts": Column(rates.WIDTH), "counted_ms": Column(1, torch.int64)}
-_OVERALL = np.array([name_key("all impressions")])
+OVERALL = np.array([name_key("all impressions")])  # the key of the row that counts them
 
 
 class LiveRates:
@@ -25,22 +25,18 @@ class LiveRates:
         if not len(self._subjects):
             return samples
         subjects = samples.combine(self._subjects)
-        rows, overall = table.find(subjects.keys), table.find(_OVERALL)[0]
-        buckets = rates.buckets(
-            table["counts"].numpy(), table.flat("counted_ms"), rows, subjects.lengths, overall
-        )
+        rows, overall = table.find(subjects.keys), table.find(OVERALL)[0]
+        buckets = rates.buckets(table["counts"].numpy(), table.flat("counted_ms"), rows, subjects.lengths, overall)
         keys = mix_rows(self._salts, buckets)
         return samples.beside(Samples(keys.reshape(-1), np.ones(keys.shape, np.uint16)))
 
     def count(self, learner: Learner, samples: Samples, labels: np.ndarray, now_ms: int) -> None:
         if not len(self._subjects):
             return
-        learner.claim_rows(np.concatenate([_OVERALL, _OVERALL, samples.combine(self._pairs).keys]), now_ms)
+        learner.claim_rows(np.concatenate([OVERALL, OVERALL, samples.combine(self._pairs).keys]), now_ms)
         subjects = samples.combine(self._subjects)
         # Training admits the features' own ids. Doing it here too would count one sighting as two.
-        rows = learner.claim_rows(
-            np.concatenate([subjects.keys, _OVERALL.repeat(len(labels))]), now_ms, admit=False
-        )
+        rows = learner.claim_rows(np.concatenate([subjects.keys, OVERALL.repeat(len(labels))]), now_ms, admit=False)
         clicked = np.concatenate([labels.repeat(np.diff(subjects.row_starts)), labels])
         table = learner.model.table
         rates.observe(table["counts"].numpy(), table.flat("counted_ms"), rows, clicked, now_ms)

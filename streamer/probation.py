@@ -39,9 +39,7 @@ class Probation:
         table = block.table
         self._events += len(table)
         self._reasons.update(reject["reason"] for reject in rejects)
-        self._unseen -= {
-            name for i, name in enumerate(self._fields) if table[f"f{i}"].null_count < len(table)
-        }
+        self._unseen -= {name for i, name in enumerate(self._fields) if table[f"f{i}"].null_count < len(table)}
         if self._unseen:
             self._messages += block.messages.filter(table["problem"].is_null()).drop_null().to_pylist()
 
@@ -51,13 +49,9 @@ class Probation:
             return
         found = field_names(self._messages[:SAMPLE_EVENTS]) if self._unseen else set()
         for field in sorted(self._unseen - found, key=self._fields.index) if found else ():
-            raise missing_field(
-                self._stream, field, found, f"in none of the first {self._events} {self._stream}"
-            )
+            raise missing_field(self._stream, field, found, f"in none of the first {self._events} {self._stream}")
         rejected = self._reasons.total()
-        if rejected == self._events or (
-            self._events >= _ENOUGH_FOR_A_MAJORITY and rejected > self._events / 2
-        ):
+        if rejected == self._events or (self._events >= _ENOUGH_FOR_A_MAJORITY and rejected > self._events / 2):
             reason = self._reasons.most_common(1)[0][0]
             raise UserError(f"{rejected} of the first {self._events} {self._stream} are rejected: {reason}")
         self.proven |= set(self._fields)

@@ -98,9 +98,7 @@ class Publisher:
         self._topic.announce(manifest)
         kind = "delta" if manifest.parent else "full"
         when = format_time(manifest.event_time_ms)
-        log.info(
-            "published version %d (%s, %.1f MB), as of %s", manifest.version, kind, manifest.bytes / 1e6, when
-        )
+        log.info("published version %d (%s, %.1f MB), as of %s", manifest.version, kind, manifest.bytes / 1e6, when)
 
     def _prune(self) -> None:
         try:

@@ -74,13 +74,9 @@ class Ranker:
     def wait(self, version: int | None = None, timeout_s: float | None = None) -> int:
         """Block until any version is served, or this very one. Returns its number."""
         with self._subscriber.lock:
-            if not self._subscriber.lock.wait_for(
-                lambda: self.version and version in (None, self.version), timeout_s
-            ):
+            if not self._subscriber.lock.wait_for(lambda: self.version and version in (None, self.version), timeout_s):
                 causes = "; ".join(self._subscriber.alarms.active.values()) or "it has not been published"
-                raise TimeoutError(
-                    f"{f'version {version}' if version else 'a first version'} did not come: {causes}"
-                )
+                raise TimeoutError(f"{f'version {version}' if version else 'a first version'} did not come: {causes}")
             return self._serving().manifest.version
 
     def digest(self) -> str:

@@ -72,9 +72,7 @@ class Schema(BaseModel):
 
     def _typed_option(self, name: str) -> Any:
         """An option is kept as the config spelt it. The network's signature gives it its type."""
-        parameters = dict(
-            list(inspect.signature(network_class(self.model), eval_str=True).parameters.items())[1:]
-        )
+        parameters = dict(list(inspect.signature(network_class(self.model), eval_str=True).parameters.items())[1:])
         if name not in parameters:
             known = [*ModelConfig.model_fields, *parameters]
             raise UserError(f"unknown key 'model.{name}' for {self.model}; {suggestion(name, known)}")
@@ -110,11 +108,7 @@ def _crosses(config: Config) -> tuple[tuple[str, str], ...]:
     if crosses is None:
         kinds = config.kinds
         crosses = (
-            *(
-                (config.user, name)
-                for name in kinds
-                if name != config.user and kinds[name] in ("categorical", "multi")
-            ),
+            *((config.user, name) for name in kinds if name != config.user and kinds[name] in ("categorical", "multi")),
             *((config.item, name) for name in kinds if kinds[name] == "multi"),
         )
     return tuple(sorted({(min(pair), max(pair)) for pair in crosses}))

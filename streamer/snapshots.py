@@ -31,7 +31,5 @@ def load_snapshot(store: Store) -> dict[str, Any] | None:
         except CorruptError as error:
             log.warning("%s; trying the one before", error)
     if numbers:
-        raise UserError(
-            f"no snapshot in {store.url} can be read; move its {_FOLDER} folder away to start afresh"
-        )
+        raise UserError(f"no snapshot in {store.url} can be read; move its {_FOLDER} folder away to start afresh")
     return None

@@ -47,7 +47,5 @@ def time_ms(column: str, kind: str, time_format: str | None) -> str:
         ms = f"TRY_CAST(floor(round({number} * {scale}) / 1000) AS BIGINT)"
         if kind == "VARCHAR":
             year_first = rf"regexp_matches({column}, '^\s*\d{{4}}[-/]\d')"
-            ms = (
-                f"coalesce({ms}, CASE WHEN {year_first} THEN epoch_ms(TRY_CAST({column} AS TIMESTAMPTZ)) END)"
-            )
+            ms = f"coalesce({ms}, CASE WHEN {year_first} THEN epoch_ms(TRY_CAST({column} AS TIMESTAMPTZ)) END)"
     return ms

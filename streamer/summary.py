@@ -24,14 +24,10 @@ def write_summary(summary: dict[str, Any], folder: Path) -> None:
 
 def describe(summary: dict[str, Any]) -> str:
     counts, versions = summary["counts"], summary["versions"]
-    figures = [
-        f"{_LABELS[name]} {value:.4f}" for name, value in summary["served"].items() if value is not None
-    ]
+    figures = [f"{_LABELS[name]} {value:.4f}" for name, value in summary["served"].items() if value is not None]
     parts = [
         "trained on {trained:,} of {impressions:,} impressions, {positives:,} clicked".format(**counts),
-        ", ".join(
-            f"{n:,} {name.replace('_', ' ')}" for name, n in counts.items() if n and name not in _HEADLINE
-        ),
+        ", ".join(f"{n:,} {name.replace('_', ' ')}" for name, n in counts.items() if n and name not in _HEADLINE),
         "as served: " + ", ".join(figures) if figures else "",
         "versions: {promoted:,} promoted, {held:,} held".format(**versions),
     ]

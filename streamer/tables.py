@@ -20,7 +20,8 @@ BLOCK_ROWS = 65_536
 _FORMATS = {
     **dict.fromkeys(["parquet", "pq"], "parquet"),
     **dict.fromkeys(["csv", "tsv", "txt"], "csv"),
-    **dict.fromkeys(["jsonl", "ndjson", "json"], "lines"),
+    **dict.fromkeys(["jsonl", "ndjson"], "lines"),
+    "json": "json",
 }
 _BAD_ROWS = "store_rejects = true, rejects_table = 'bad_rows', rejects_scan = 'bad_scans'"
 _LINES = (
@@ -47,10 +48,11 @@ class LogFile:
         if not found:
             raise UserError(f"there is no Parquet, CSV or JSON Lines file at {location}")
         if len(formats) > 1 or None in formats:
-            raise UserError(
-                f"{location} must be of one format, and end in .{', .'.join(_FORMATS)} (then .gz or .zst)"
-            )
+            raise UserError(f"{location} must be of one format, and end in .{', .'.join(_FORMATS)} (then .gz or .zst)")
         self.format = formats.pop()
+        found = [p for p in found if p.stat().st_size]
+        if not found:
+            raise UserError(f"{location} is empty")
         self._paths = "[" + ", ".join(sql.literal(glob.escape(str(p))) for p in sorted(found)) + "]"
 
     def load(
@@ -63,11 +65,11 @@ class LogFile:
         """
         cursor = database.cursor()
         with self._reading():
-            if self.format == "lines":
+            if self.format in ("lines", "json"):
                 found = self._load_lines(database, cursor, stream, fields, time_format, whole_rows)
             else:
                 found = self._load_columns(cursor, stream, fields, time_format, numeric, whole_rows)
-            if self.format != "parquet":
+            if self.format in ("lines", "csv"):
                 self._add_bad_rows(cursor, stream, whole_rows)
         for field in fields:
             if found and field not in found and field not in optional:
@@ -77,7 +79,10 @@ class LogFile:
         self, database: duckdb.DuckDBPyConnection, cursor: duckdb.DuckDBPyConnection, stream: str,
         fields: Sequence[str], time_format: str | None, whole_rows: bool,
     ) -> set[str]:  # fmt: skip
-        lines = f"SELECT encode(message) AS message FROM read_csv({self._paths}, {_LINES}, {_BAD_ROWS})"
+        source = f"read_csv({self._paths}, {_LINES}, {_BAD_ROWS})"
+        if self.format == "json":  # an array, or objects over any number of lines
+            source = f"(SELECT json::VARCHAR AS message FROM read_json_objects({self._paths}, format = 'auto'))"
+        messages = f"SELECT encode(message) AS message FROM {source} WHERE trim(message) != ''"
         found: set[str] = set()
         rows = 0
 
@@ -93,7 +98,7 @@ class LogFile:
             )
 
         database.from_arrow(parse(pa.array([], pa.large_binary()))).create(stream)
-        for batch in cursor.sql(f"{lines} WHERE trim(message) != ''").to_arrow_reader(BLOCK_ROWS):
+        for batch in cursor.sql(messages).to_arrow_reader(BLOCK_ROWS):
             database.from_arrow(parse(batch["message"].cast(pa.large_binary()))).insert_into(stream)
             rows += len(batch)
         return found
@@ -102,24 +107,23 @@ class LogFile:
         self, cursor: duckdb.DuckDBPyConnection, stream: str, fields: Sequence[str], time_format: str | None,
         numeric: Collection[str], whole_rows: bool,
     ) -> set[str]:  # fmt: skip
-        decimal_comma = False
+        semicolons = False
         if self.format == "parquet":
             source = f"read_parquet({self._paths}, union_by_name = true)"
         else:
             options = f"skip = {self._title_rows(cursor, fields)}, header = true, all_varchar = true"
             source = f"read_csv({self._paths}, {options}, {_BAD_ROWS})"
+            sampled = f"read_csv({self._paths}, {options}, ignore_errors = true)"
             sniffed = f"SELECT Delimiter FROM sniff_csv({self._paths}[1], {options}, ignore_errors = true)"
-            decimal_comma = cursor.sql(sniffed).fetchall() == [(";",)]
+            semicolons = cursor.sql(sniffed).fetchall() == [(";",)]
         columns = _columns(cursor.sql(f"FROM {source}"))
         found = set(columns)
         selected = []
         for field in fields:
-            spellings = (
-                [field] if field in columns else [name for name in columns if _loose(name) == _loose(field)]
-            )
+            spellings = [field] if field in columns else [name for name in columns if _loose(name) == _loose(field)]
             expression, kind = columns[spellings[0]] if len(spellings) == 1 else ("NULL::VARCHAR", "VARCHAR")
-            if decimal_comma and (field in numeric or field == fields[0]):
-                expression = rf"regexp_replace({expression}, '^(\s*-?\d+),(\d+([eE][-+]?\d+)?\s*)$', '\1.\2')"
+            if semicolons and (field in numeric or field == fields[0]):
+                expression = _with_decimal_point(cursor, sampled, expression)
             found.update([field] if len(spellings) == 1 else [])
             selected.append((expression, kind))
         named = ", ".join(f"{expression} AS f{i}" for i, (expression, _) in enumerate(selected))
@@ -135,9 +139,7 @@ class LogFile:
             values |= {field: expression for field, (expression, _) in zip(fields, selected, strict=True)}
             message = f"encode(json_object({', '.join(f'{sql.literal(k)}, {v}' for k, v in values.items())})::VARCHAR)"
         # A spreadsheet saves its empty rows as bare separators.
-        filled = (
-            "" if self.format == "parquet" else "WHERE trim(concat(*COLUMNS(* EXCLUDE (__origin)))) != ''"
-        )
+        filled = "" if self.format == "parquet" else "WHERE trim(concat(*COLUMNS(* EXCLUDE (__origin)))) != ''"
         cursor.execute(f"""
             CREATE TABLE {stream} AS
             SELECT *, NULL::VARCHAR AS problem, {sql.time_ms("f0", selected[0][1], time_format)} AS time_ms FROM (
@@ -147,13 +149,9 @@ class LogFile:
 
     def _title_rows(self, cursor: duckdb.DuckDBPyConnection, fields: Sequence[str]) -> int:
         """How many lines come before the header, which is the one that names the most fields."""
-        lines = cursor.sql(
-            f"FROM read_csv({self._paths}[1], {_LINES}, ignore_errors = true) LIMIT 20"
-        ).fetchall()
+        lines = cursor.sql(f"FROM read_csv({self._paths}[1], {_LINES}, ignore_errors = true) LIMIT 20").fetchall()
         names = [set(map(_loose, re.split(r'[,;|\t"]', line or ""))) for (line,) in lines]
-        return max(
-            range(len(names)), key=lambda i: len(names[i].intersection(map(_loose, fields))), default=0
-        )
+        return max(range(len(names)), key=lambda i: len(names[i].intersection(map(_loose, fields))), default=0)
 
     def _add_bad_rows(self, cursor: duckdb.DuckDBPyConnection, stream: str, whole_rows: bool) -> None:
         # DuckDB has replaced a line's bad bytes, so unmarked it could pass for a good message.
@@ -162,16 +160,26 @@ class LogFile:
             INSERT INTO {stream} BY NAME
             SELECT 'line ' || line || ' cannot be read: ' || first(error_message) AS problem, line AS origin,
                 encode('{mark}' || first(csv_line)) AS message
-            FROM bad_rows GROUP BY file_id, line""")
+            FROM bad_rows WHERE regexp_matches(csv_line, '[^\\s,;]') GROUP BY file_id, line""")
 
     @contextmanager
     def _reading(self) -> Iterator[None]:
         try:
             yield
         except (duckdb.Error, OSError) as error:
-            raise UserError(
-                f"cannot read {self.location}: {' '.join(str(error).splitlines()[:2])}"
-            ) from error
+            cause = " ".join(str(error).splitlines()[:2])
+            if "sniffing" in cause:
+                cause = "it is no regular CSV; its lines must all end alike (LF or CRLF), and its quotes must close"
+            raise UserError(f"cannot read {self.location}: {cause}") from error
+
+
+def _with_decimal_point(cursor: duckdb.DuckDBPyConnection, source: str, column: str) -> str:
+    """In a column with decimal commas, points and spaces mark thousands."""
+    sample = f"SELECT {column} AS text FROM {source} LIMIT {SAMPLE_EVENTS}"
+    if cursor.sql(f"SELECT bool_or(regexp_matches(text, '\\d,\\d')) FROM ({sample})").fetchall() != [(True,)]:
+        return column
+    number = rf"regexp_full_match({column}, '\s*-?(\d+|\d{{1,3}}([.\pZ]\d{{3}})+)(,\d+([eE][-+]?\d+)?)?\s*')"
+    return rf"if({number}, replace(regexp_replace({column}, '[.\pZ]', '', 'g'), ',', '.'), {column})"
 
 
 def _format_of(path: Path) -> str | None:
@@ -187,14 +195,10 @@ def _columns(relation: duckdb.DuckDBPyRelation) -> dict[str, tuple[str, str]]:
     """The expression and type of each column, and of each field in a struct by its name with dots."""
     columns: dict[str, tuple[str, str]] = {}
     pending: list[tuple[str, str, Any]] = [
-        (name, sql.identifier(name), kind)
-        for name, kind in zip(relation.columns, relation.types, strict=True)
+        (name, sql.identifier(name), kind) for name, kind in zip(relation.columns, relation.types, strict=True)
     ]
     for name, expression, kind in pending:
         columns.setdefault(name, (expression, str(kind)))
         if kind.id == "struct":
-            pending += [
-                (f"{name}.{inner}", f"({expression}).{sql.identifier(inner)}", k)
-                for inner, k in kind.children
-            ]
+            pending += [(f"{name}.{inner}", f"({expression}).{sql.identifier(inner)}", k) for inner, k in kind.children]
     return columns

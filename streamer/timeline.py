@@ -38,15 +38,11 @@ class Timeline:
     def excuse(self, ended: Partitions, now: float, wait_s: float, busy_wait_s: float = BUSY_WAIT_S) -> None:
         for stream, clocks in self.clocks.items():
             overdue = clocks.excuse(ended[stream], now, wait_s, busy_wait_s)
-            message = (
-                f"partitions {overdue} of {stream} were busy and went silent; time waits up to ten minutes"
-            )
+            message = f"partitions {overdue} of {stream} were busy and went silent; time waits up to ten minutes"
             self._alarms.update(f"{stream}_partition_silent", message if overdue else None)
 
     def _clock_ms(self, finished: Collection[str]) -> int:
-        return min(
-            (c.clock_ms for name, c in self.clocks.items() if name not in finished), default=END_OF_TIME
-        )
+        return min((c.clock_ms for name, c in self.clocks.items() if name not in finished), default=END_OF_TIME)
 
     def take_due(self, finished: Collection[str] = ()) -> tuple[Events, Events]:
         """The impressions and clicks of every tick that is complete. `finished` streams will have no more."""
@@ -77,11 +73,7 @@ class Timeline:
     def holder(self) -> str:
         """Which partition holds time back, in words."""
         stream, clocks = min(self.clocks.items(), key=lambda item: item[1].clock_ms)
-        at = (
-            f"at {format_time(clocks.clock_ms)}"
-            if clocks.clock_ms > START_OF_TIME
-            else "with too few events yet"
-        )
+        at = f"at {format_time(clocks.clock_ms)}" if clocks.clock_ms > START_OF_TIME else "with too few events yet"
         return f"partition {clocks.slowest} of {stream}, {at}"
 
     def state(self) -> dict[str, Any]:

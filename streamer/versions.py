@@ -82,9 +82,7 @@ class Versions:
         try:
             manifest = Manifest.model_validate(content)
         except ValidationError as error:
-            raise CorruptError(
-                f"the manifest of version {number} is corrupt, or needs a newer freshrank"
-            ) from error
+            raise CorruptError(f"the manifest of version {number} is corrupt, or needs a newer freshrank") from error
         if manifest.version != number or (manifest.parent or 0) >= number:
             raise CorruptError(f"the manifest of version {number} is corrupt")
         return manifest

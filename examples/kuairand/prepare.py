@@ -46,9 +46,7 @@ def write_logs(folder: Path, out: Path) -> None:
 def write_feast_repo(folder: Path, repo: Path) -> None:
 
     known = f"'{KNOWN_SINCE.isoformat()}'::TIMESTAMPTZ AS event_timestamp"
-    users = read(folder, "user_features_*").project(
-        f"user_id::BIGINT AS user_id, {', '.join(USER_FEATURES)}, {known}"
-    )
+    users = read(folder, "user_features_*").project(f"user_id::BIGINT AS user_id, {', '.join(USER_FEATURES)}, {known}")
     videos = read(folder, "video_features_basic_*").project(f"""
         video_id::BIGINT AS video_id, author_id::BIGINT AS author_id, video_type, upload_type,
         string_split(tag, ',') AS tag, {known}""")
@@ -56,12 +54,8 @@ def write_feast_repo(folder: Path, repo: Path) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    parser.add_argument(
-        "folder", type=Path, nargs="?", default=os.environ.get("KUAIRAND_DIR"), metavar="KUAIRAND_DIR"
-    )
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("folder", type=Path, nargs="?", default=os.environ.get("KUAIRAND_DIR"), metavar="KUAIRAND_DIR")
     parser.add_argument("out", type=Path, metavar="OUT")
     arguments = parser.parse_args()
     if arguments.folder is None:

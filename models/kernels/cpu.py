@@ -32,9 +32,7 @@ def pool_pairs(embeddings: Tensor) -> tuple[Tensor, Tensor]:
 def pairs_gradient(embeddings: Tensor, totals: Tensor, gradient: Tensor) -> Tensor:
     """gradient * (totals - v_i), [batch, fields, dim]."""
     result = torch.empty_like(embeddings)
-    _pairs_gradient(
-        lanes(embeddings.shape[2]), embeddings.numpy(), totals.numpy(), gradient.numpy(), result.numpy()
-    )
+    _pairs_gradient(lanes(embeddings.shape[2]), embeddings.numpy(), totals.numpy(), gradient.numpy(), result.numpy())
     return result
 
 
@@ -68,9 +66,7 @@ class Updater:
         cell_groups, count = _group(rows.numpy()[bounds[0] : bounds[-1]], self._groups, self._distinct)
         sums[:count] = 0
         _sum_by_row(width, cell_groups, bounds, embeddings.numpy(), weights.numpy(), sums)
-        _step_rows(
-            width, table.numpy(), squares.numpy(), self._adagrad, self._distinct[:count], self._groups, sums
-        )
+        _step_rows(width, table.numpy(), squares.numpy(), self._adagrad, self._distinct[:count], self._groups, sums)
 
 
 @inlined
@@ -173,9 +169,7 @@ def _sum_by_row(
                 if group >= 0:
                     sums[unsigned(group), unsigned(dim)] += share * weights[i, field]
                     if field < fields:
-                        add_scaled(
-                            width, sums, group * (dim + 1), embeddings, (i * fields + field) * dim, share
-                        )
+                        add_scaled(width, sums, group * (dim + 1), embeddings, (i * fields + field) * dim, share)
 
 
 @float_kernel

@@ -99,9 +99,7 @@ def _gather(  # type: ignore[no-untyped-def]
     while j < longest:
         row = tl.load(rows + start + j, j < length, -1).to(tl.int64)
         source = table + row * (DIM + 1)
-        embedding += tl.load(
-            source[:, None] + tl.arange(0, PAD)[None, :], embedded & (row >= 0)[:, None], 0.0
-        )
+        embedding += tl.load(source[:, None] + tl.arange(0, PAD)[None, :], embedded & (row >= 0)[:, None], 0.0)
         weight += tl.load(source + DIM, row >= 0, 0.0)
         j += 1
     share = 1.0 / tl.maximum(length, 1).to(tl.float32)
@@ -114,9 +112,7 @@ def _pool_pairs(  # type: ignore[no-untyped-def]
     embeddings, pairs, totals, FIELDS: tl.constexpr, DIM: tl.constexpr, PAD_FIELDS: tl.constexpr, PAD: tl.constexpr
 ):  # fmt: skip
     i, field, k = tl.program_id(0).to(tl.int64), tl.arange(0, PAD_FIELDS)[:, None], tl.arange(0, PAD)
-    vectors = tl.load(
-        embeddings + (i * FIELDS + field) * DIM + k[None, :], (field < FIELDS) & (k < DIM)[None, :], 0.0
-    )
+    vectors = tl.load(embeddings + (i * FIELDS + field) * DIM + k[None, :], (field < FIELDS) & (k < DIM)[None, :], 0.0)
     total = tl.sum(vectors, 0)
     tl.store(pairs + i * DIM + k, (total * total - tl.sum(vectors * vectors, 0)) / 2, k < DIM)
     tl.store(totals + i * DIM + k, total, k < DIM)

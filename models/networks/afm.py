@@ -18,9 +18,7 @@ class AFM(nn.Module):
         require_positive(attention=attention)
         self.linear = LR(shape)
         self.pairs = Pairs(shape.fields)
-        self.attention = nn.Sequential(
-            nn.Linear(shape.dim, attention), nn.ReLU(), nn.Linear(attention, 1, bias=False)
-        )
+        self.attention = nn.Sequential(nn.Linear(shape.dim, attention), nn.ReLU(), nn.Linear(attention, 1, bias=False))
         self.projection = nn.Parameter(torch.ones(shape.dim))
 
     def forward(self, embeddings: Tensor, weights: Tensor) -> Tensor:

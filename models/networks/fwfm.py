@@ -19,6 +19,4 @@ class FwFM(nn.Module):
         self.pair_weights = nn.Parameter(torch.ones(self.pairs.count))
 
     def forward(self, embeddings: Tensor, weights: Tensor) -> Tensor:
-        return self.linear(embeddings, weights) + (self.pairs.inner(embeddings) * self.pair_weights).sum(
-            dim=1
-        )
+        return self.linear(embeddings, weights) + (self.pairs.inner(embeddings) * self.pair_weights).sum(dim=1)

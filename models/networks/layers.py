@@ -28,9 +28,7 @@ class _BiInteraction(torch.autograd.Function):
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> Tensor:
         embeddings, totals = context.saved_tensors
-        return kernels.for_device(gradient.device).pairs_gradient(
-            embeddings.detach(), totals, gradient.contiguous()
-        )
+        return kernels.for_device(gradient.device).pairs_gradient(embeddings.detach(), totals, gradient.contiguous())
 
 
 def stack_inputs(embeddings: Tensor, numbers: Tensor) -> Tensor:

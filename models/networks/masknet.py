@@ -11,9 +11,7 @@ class MaskBlock(nn.Module):
 
     def __init__(self, guide: int, inputs: int, outputs: int, mask_units: int) -> None:
         super().__init__()
-        self.mask = nn.Sequential(
-            nn.Linear(guide, mask_units), nn.ReLU(), last := nn.Linear(mask_units, inputs)
-        )
+        self.mask = nn.Sequential(nn.Linear(guide, mask_units), nn.ReLU(), last := nn.Linear(mask_units, inputs))
         nn.init.ones_(last.bias)  # at first it lets everything through
         self.hidden = nn.Sequential(nn.Linear(inputs, outputs, bias=False), nn.LayerNorm(outputs), nn.ReLU())
 

@@ -32,6 +32,4 @@ class XDeepFM(nn.Module):
             mixed = (first @ compression.flatten(0, 1).T).unflatten(2, compression.shape[:2])
             x = (mixed * x[:, :, None, :]).sum(dim=3)
             totals.append(x.sum(dim=1))
-        return (
-            self.linear(embeddings, weights) + self.deep(embeddings) + self.output(torch.cat(totals, dim=1))
-        )
+        return self.linear(embeddings, weights) + self.deep(embeddings) + self.output(torch.cat(totals, dim=1))

@@ -131,9 +131,7 @@ def test_a_pushed_view_must_keep_its_history(tmp_path, mode):
     store = repo(tmp_path, [(1, 10, 0)])
     plain = store.get_feature_view("users")
     source = PushSource(name="pushes", batch_source=plain.batch_source)
-    store.apply(
-        [FeatureView(name="users", entities=store.list_entities(), schema=plain.schema, source=source)]
-    )
+    store.apply([FeatureView(name="users", entities=store.list_entities(), schema=plain.schema, source=source)])
     store.push("pushes", pd.DataFrame({"user": [1], "score": [11], "event_timestamp": [at(5)]}), to=mode)
     if mode == PushMode.ONLINE:
         with pytest.raises(FeastError, match=r"give the label away.*log its features in the impression"):

@@ -19,9 +19,7 @@ def test_buckets_follow_the_decayed_sums_over_all_labels(seed):
 
     def expected(row, half_life):
         def sums(wanted):
-            weights = [
-                (0.5 ** ((now_ms - then) / half_life), click) for r, click, then in seen if r == wanted
-            ]
+            weights = [(0.5 ** ((now_ms - then) / half_life), click) for r, click, then in seen if r == wanted]
             return sum(w for w, _ in weights), sum(w * click for w, click in weights)
 
         (shown, clicks), (all_shown, all_clicks) = sums(row), sums(overall)

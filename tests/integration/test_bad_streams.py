@@ -67,11 +67,7 @@ def test_one_producers_clock_is_wrong(deployment, logs, error_minutes):
         {**e, "impression_id": f"wrong-{n}", "ts": e["ts"] + error_minutes * MINUTE}
         for n, e in enumerate(logs[0].to_pylist())
     ]
-    mixed = [
-        e
-        for n, right in enumerate(logs[0].to_pylist())
-        for e in ([right, wrong[n]] if n % 20 == 19 else [right])
-    ]
+    mixed = [e for n, right in enumerate(logs[0].to_pylist()) for e in ([right, wrong[n]] if n % 20 == 19 else [right])]
     deployment.send(mixed, logs[1])
     counts = counts_of(deployment.drain())
     assert counts["positives"] == len(logs[1])
@@ -92,9 +88,7 @@ def test_events_are_sent_twice(deployment, logs, unbroken):
 
 def test_clicks_are_lost_and_then_come_with_another_key(deployment, logs):
     before, _, renamed, after = (minutes(logs, *span)[1] for span in ((0, 6), (6, 10), (10, 15), (15,)))
-    renamed = renamed.set_column(
-        0, "impression_id", pc.binary_join_element_wise("v2", renamed["impression_id"], "/")
-    )
+    renamed = renamed.set_column(0, "impression_id", pc.binary_join_element_wise("v2", renamed["impression_id"], "/"))
     deployment.send(logs[0], clicks := pa.concat_tables([before, renamed, after]))
     summary = deployment.drain()
     assert counts_of(summary)["unlabelled"] == pytest.approx(9 * 300, rel=0.15)

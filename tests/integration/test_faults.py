@@ -171,9 +171,7 @@ def test_partitions_are_added(deployment, real_broker, logs, unbroken):
     with admin_of(real_broker) as admin:
         admin.create_partitions({deployment.topics[stream]: 6 for stream in ("impressions", "clicks")})
     with closing(deployment.kafka.consumer()) as consumer:
-        wait_until(
-            lambda: consumer.topics() and len(consumer.partitions_for_topic(deployment.topics["clicks"])) == 6
-        )
+        wait_until(lambda: consumer.topics() and len(consumer.partitions_for_topic(deployment.topics["clicks"])) == 6)
     with closing(deployment.kafka.producer(linger_ms=10)) as producer:
         deployment.send(*minutes(logs, 5), partition=lambda event: event["ts"] % 6, producer=producer)
     daemon.wait_for_minute(19)

@@ -41,9 +41,7 @@ def summary_in(folder):
 @pytest.mark.timeout(600)
 def test_kuairand_through_kafka_feast_a_replay_and_a_ranker(deployment, real_broker, kuairand_dir):
     folder = deployment.folder
-    subprocess.run(
-        [sys.executable, REPOSITORY / "examples/kuairand/prepare.py", kuairand_dir, folder], check=True
-    )
+    subprocess.run([sys.executable, REPOSITORY / "examples/kuairand/prepare.py", kuairand_dir, folder], check=True)
     example = yaml.safe_load(deployment.path.read_text())
     deployment.settings = example
     deployment.change(
@@ -56,9 +54,7 @@ def test_kuairand_through_kafka_feast_a_replay_and_a_ranker(deployment, real_bro
     succeed(deployment.cli("feed", *files))
     succeed(deployment.cli("run", "--drain", "--out", "daemon"))
     succeed(deployment.cli("replay", *files, "--out", "replay"))
-    ranked = json.loads(
-        subprocess.check_output([sys.executable, "-c", RANK_IN_ANOTHER_PROCESS, deployment.path])
-    )
+    ranked = json.loads(subprocess.check_output([sys.executable, "-c", RANK_IN_ANOTHER_PROCESS, deployment.path]))
 
     summary, shown = summary_in(folder / "daemon"), pq.read_metadata(folder / "impressions.parquet").num_rows
     assert summary == summary_in(folder / "replay")
@@ -101,18 +97,12 @@ def test_a_ranker_follows_full_and_delta_versions_and_gives_the_scores_as_served
         feast={"repo": "feast"}, features={"users:segment": "categorical", "items:category": "categorical"}
     )
     as_served = {}
-    deployment.train(
-        *logs, lambda shown, _: as_served.update(zip(shown.origin - 1, sigmoid(shown.logit), strict=True))
-    )
+    deployment.train(*logs, lambda shown, _: as_served.update(zip(shown.origin - 1, sigmoid(shown.logit), strict=True)))
     daemon, sent = deployment.start(), 0
     with Ranker(deployment.path) as ranker:
         for minute in range(6, 12):
             deployment.send(*minutes(logs, sent, sent := minute + 0.9))
-            wait_until(
-                lambda due_ms=T0 + minute * MINUTE: (
-                    ranker.manifest and ranker.manifest.event_time_ms == due_ms
-                )
-            )
+            wait_until(lambda due_ms=T0 + minute * MINUTE: ranker.manifest and ranker.manifest.event_time_ms == due_ms)
             rows = np.flatnonzero((logs[0]["ts"].to_numpy() - T0) // MINUTE == minute)
             scores = ranker.score(logs[0].take(rows).to_pylist()).scores
             np.testing.assert_allclose(scores, [as_served[row] for row in rows], atol=1e-6)
@@ -142,8 +132,7 @@ def test_bad_messages_go_to_the_rejects_topic_and_change_nothing(deployment, log
     deployment.send(bad, [b"7"])
     # Spelt otherwise, the good ones are the same events.
     respelt = [
-        {**e, "user_id": str(e["user_id"]), "extra": [None]} if n % 2 else e
-        for n, e in enumerate(logs[0].to_pylist())
+        {**e, "user_id": str(e["user_id"]), "extra": [None]} if n % 2 else e for n, e in enumerate(logs[0].to_pylist())
     ]
     deployment.send([json.dumps(respelt[0], indent=2).encode(), *respelt[1:]], logs[1])
 
@@ -187,9 +176,7 @@ def test_an_unreachable_broker_gets_one_line(project):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         address = "{}:{}".format(*closed.getsockname())
-        project.change(
-            kafka={"bootstrap_servers": address}, impressions={"topic": "i"}, clicks={"topic": "c"}
-        )
+        project.change(kafka={"bootstrap_servers": address}, impressions={"topic": "i"}, clicks={"topic": "c"})
         assert f"cannot connect to the Kafka broker {address}" in project.refusal("run")
 
 
@@ -207,8 +194,6 @@ def test_the_demo_shows_the_fresh_model_ahead(broker, tmp_path, embedded):
         "0",
         *([] if embedded else ["--kafka", broker.address]),
     ]
-    last_line = succeed(
-        subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
-    ).stdout.splitlines()[-1]
+    last_line = succeed(subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)).stdout.splitlines()[-1]
     fresh, frozen = (float(word) for word in last_line.split() if word.startswith("0."))
     assert fresh > frozen + 0.05

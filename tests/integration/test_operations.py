@@ -71,9 +71,7 @@ def test_an_empty_delta_and_evicted_ids(deployment, trainer):
             loop.live.model.table.remove(loop.live.model.table.flat("key")[:evicted].copy())
             loop.live_as_of = loop.live_as_of[0] + 1, loop.live_as_of[1]
             trainer.publisher.finish(loop)
-            manifest = deployment.versions.manifest(
-                ranker.wait(deployment.versions.numbers()[-1], timeout_s=30)
-            )
+            manifest = deployment.versions.manifest(ranker.wait(deployment.versions.numbers()[-1], timeout_s=30))
             weights = deployment.versions.weights(manifest)
             assert (len(weights["keys"]), len(weights["removed"])) == (0, evicted)
             assert ranker.digest() == loop.live.model.digest()
@@ -115,9 +113,7 @@ def test_versions_swap_under_load_and_no_answer_mixes_two(deployment, trainer):
         ranker.wait(timeout_s=30)
         samples, expected = ranker._encode(trainer.loop.schema, events), {}
         clients = [
-            threading.Thread(
-                target=lambda: answers.extend(iter(lambda: done.is_set() or ranker.score(events), True))
-            )
+            threading.Thread(target=lambda: answers.extend(iter(lambda: done.is_set() or ranker.score(events), True)))
             for _ in range(2)
         ]
         for client in clients:
@@ -140,9 +136,7 @@ def test_retention_keeps_the_newest_the_pinned_and_all_that_they_build_on(deploy
     for _ in range(40):
         newest = trainer.publish()
         needed = {
-            manifest.version
-            for number in (6, *range(newest - 2, newest + 1))
-            for manifest in versions.chain(number)
+            manifest.version for number in (6, *range(newest - 2, newest + 1)) for manifest in versions.chain(number)
         }
         assert set(versions.numbers()) == needed
     assert len(list((deployment.folder / "state/versions").iterdir())) == 2 * len(needed) < 2 * newest
@@ -206,9 +200,7 @@ def test_a_change_of_features_keeps_what_was_learned(deployment, logs, change):
         ranker.wait(2, timeout_s=30)
         assert ranker.manifest.model_schema.features == deployment.config.kinds
         assert ranker.score(logs[0][:5].to_pylist()).version == 2
-    old, new = (
-        load_version(deployment.versions, number, torch.device("cpu")).live.model for number in (1, 2)
-    )
+    old, new = (load_version(deployment.versions, number, torch.device("cpu")).live.model for number in (1, 2))
     kept = new.export_keys(old.export()["keys"])["rows"]["embedding"]
     assert np.corrcoef(old.export()["rows"]["embedding"].ravel(), kept.ravel())[0, 1] > 0.9
 
@@ -219,9 +211,7 @@ def test_any_other_change_is_refused_by_name_with_the_state_untouched(deployment
     fitting = deployment.settings
 
     def files():
-        return {
-            path: path.read_bytes() for path in (deployment.folder / "state").rglob("*") if path.is_file()
-        }
+        return {path: path.read_bytes() for path in (deployment.folder / "state").rglob("*") if path.is_file()}
 
     before = files()
     for section, key, value in [

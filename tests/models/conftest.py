@@ -1,4 +1,4 @@
-"""These tests need torch, numpy and numba alone, so `pytest --confcutdir tests/models tests/models` runs on a bare GPU host."""
+"""These tests also run on a bare GPU host: pytest --confcutdir tests/models tests/models"""
 
 import os
 

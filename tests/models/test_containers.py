@@ -47,9 +47,7 @@ def test_samples_behave_like_nested_lists(seed):
     assert as_lists(left.combine(np.array([[2, -1], [-1, -1], [0, 1]]))) == [
         [c, [], [mix(x, y) for x in a for y in b]] for a, b, c in rows
     ]
-    columns = [
-        (np.array([k for row in rows for k in row[f]], np.int64), left.lengths[:, f]) for f in range(3)
-    ]
+    columns = [(np.array([k for row in rows for k in row[f]], np.int64), left.lengths[:, f]) for f in range(3)]
     assert as_lists(Samples.from_columns(columns)) == rows
 
 

@@ -26,9 +26,7 @@ def architecture(name, **shape):
 
 
 def make_learner(built, device="cpu", **train):
-    return Learner(
-        built, TrainConfig(**{"batch_size": 32, "device": device, "precision": "float32", **train})
-    )
+    return Learner(built, TrainConfig(**{"batch_size": 32, "device": device, "precision": "float32", **train}))
 
 
 def stream(built, rows, seed=0, ids=50):
@@ -95,9 +93,7 @@ def test_it_learns_a_pure_interaction_unless_it_is_linear(name, device, precisio
     rng, built = np.random.default_rng(0), architecture(name, fields=2, wide_fields=0)
     ids = rng.integers(0, 4, (16_000, 2))
     samples, labels = Samples.from_matrix(mix_rows(np.arange(2), ids)), ids.sum(axis=1) % 2 == 0
-    learner = make_learner(
-        built, device, batch_size=128, precision=precision, embedding_rate=0.1, dense_rate=0.01
-    )
+    learner = make_learner(built, device, batch_size=128, precision=precision, embedding_rate=0.1, dense_rate=0.01)
 
     logits = learner.fit(samples, labels, 0)
 

@@ -76,9 +76,7 @@ def crossed(cross):
 def xdeepfm(n, v, w, x):
     maps, totals = list(v), []
     for weights in n.compressions:
-        maps = [
-            sum(h[i, j] * maps[i] * v[j] for i in range(len(maps)) for j in range(FIELDS)) for h in weights
-        ]
+        maps = [sum(h[i, j] * maps[i] * v[j] for i in range(len(maps)) for j in range(FIELDS)) for h in weights]
         totals += [one.sum() for one in maps]
     return first_order(n, w) + mlp(n.deep, v) + dense(n.output, torch.stack(totals))[0]
 
@@ -107,9 +105,7 @@ def neuralcf(n, v, w, x):
 FORMULAS = {
     "lr": lambda n, v, w, x: n.bias + w.sum(),
     "fm": lambda n, v, w, x: first_order(n, w) + inner(v).sum(),
-    "ffm": lambda n, v, w, x: (
-        first_order(n, w) + sum(v[i].chunk(FIELDS)[j] @ v[j].chunk(FIELDS)[i] for i, j in PAIRS)
-    ),
+    "ffm": lambda n, v, w, x: first_order(n, w) + sum(v[i].chunk(FIELDS)[j] @ v[j].chunk(FIELDS)[i] for i, j in PAIRS),
     "fwfm": lambda n, v, w, x: first_order(n, w) + n.pair_weights @ inner(v),
     "afm": afm,
     "nfm": lambda n, v, w, x: first_order(n, w) + mlp(n.deep, pooled(v)),

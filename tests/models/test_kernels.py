@@ -18,9 +18,7 @@ def kernels(request):
 
 def random_bags(generator, batch, fields, ids):
     lengths = torch.tensor([0, 1, 1, 1, 2, 5])[torch.randint(6, (batch * fields,), generator=generator)]
-    starts = (
-        torch.cat([torch.zeros(1, dtype=torch.int64), lengths.cumsum(0)]) + 3
-    )  # a batch may begin anywhere
+    starts = torch.cat([torch.zeros(1, dtype=torch.int64), lengths.cumsum(0)]) + 3  # a batch may begin anywhere
     return torch.randint(-1, ids, (int(starts[-1]) + 4,), generator=generator).int(), starts.int()
 
 
@@ -56,9 +54,7 @@ def test_kernels_match_plain_torch(kernels, seed, dim, wide, l1):
         (gradient,) = torch.autograd.grad(plain, expected, gradients)
         expected = expected.detach()
         embedding_sums += gradient[:, :-1].square().mean(1)
-        expected[:, :-1] -= (
-            0.05 * gradient[:, :-1] / (settings.embedding_start + embedding_sums).sqrt()[:, None]
-        )
+        expected[:, :-1] -= 0.05 * gradient[:, :-1] / (settings.embedding_start + embedding_sums).sqrt()[:, None]
         # FTRL-Proximal as its paper states it. With l1 = 0 it is Adagrad.
         before = (settings.weight_start + weight_sums).sqrt() / 0.1
         weight_sums += gradient[:, -1].square()

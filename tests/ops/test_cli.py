@@ -11,13 +11,9 @@ from tests.support.project import outcome, shop_logs
 
 
 def test_help_imports_neither_torch_nor_feast():
-    done = subprocess.run(
-        [sys.executable, "-X", "importtime", "-m", "ops", "--help"], capture_output=True, text=True
-    )
+    done = subprocess.run([sys.executable, "-X", "importtime", "-m", "ops", "--help"], capture_output=True, text=True)
     assert "replay" in done.stdout
-    assert not {"torch", "feast", "numba"} & {
-        line.split("|")[-1].strip() for line in done.stderr.splitlines()
-    }
+    assert not {"torch", "feast", "numba"} & {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
 
 
 def test_replay_writes_its_results_and_leaves_the_state_alone(project):
@@ -39,9 +35,7 @@ def test_replay_writes_its_results_and_leaves_the_state_alone(project):
     assert by_id["impression_id"] == impressions.sort_by("impression_id")["impression_id"]
     assert pc.divide(by_id["time"].cast("int64"), 1000) == impressions.sort_by("impression_id")["ts"]
     assert by_id["label"].cast("bool") == pc.is_in(by_id["impression_id"], clicks["impression_id"])
-    assert roc_auc_score(by_id["label"], by_id["prediction"]) == pytest.approx(
-        summary["served"]["auc"], abs=1e-4
-    )
+    assert roc_auc_score(by_id["label"], by_id["prediction"]) == pytest.approx(summary["served"]["auc"], abs=1e-4)
     assert not (project.folder / "state").exists()
 
 

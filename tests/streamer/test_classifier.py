@@ -11,9 +11,7 @@ def test_rivers_own_checks():
 
 
 def test_it_learns_in_rivers_evaluation_loop():
-    assert (
-        evaluate.progressive_val_score(datasets.Phishing(), ClickClassifier(), metrics.ROCAUC()).get() > 0.9
-    )
+    assert evaluate.progressive_val_score(datasets.Phishing(), ClickClassifier(), metrics.ROCAUC()).get() > 0.9
 
 
 def test_the_docstrings_example():

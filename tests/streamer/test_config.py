@@ -85,8 +85,6 @@ def test_a_config_as_windows_saves_it_reads_the_same(project, encoding):
 
 def test_names_and_secrets_stay_text(project, monkeypatch):
     monkeypatch.setenv("PASSWORD", "0123: [x")
-    config = load_config(
-        project.path, ["features={no: multi, 007: numeric}", "kafka.sasl_plain_password=${PASSWORD}"]
-    )
+    config = load_config(project.path, ["features={no: multi, 007: numeric}", "kafka.sasl_plain_password=${PASSWORD}"])
     assert config.features == {"no": "multi", "007": "numeric"}
     assert config.kafka["sasl_plain_password"] == "0123: [x"

@@ -22,18 +22,14 @@ def decode(*messages, **changes):
     raw = [json.dumps({**GOOD, **m}).encode() if isinstance(m, dict) else m for m in messages]
     array, zeros = pa.array(raw, pa.large_binary()), np.zeros(len(raw), np.int64)
     table = parse_messages(array, decoder.fields, config.impressions.time_format)
-    found, _, rejects = decoder.decode(
-        Block("impressions", table, zeros, np.arange(len(raw)), zeros + T0, array)
-    )
+    found, _, rejects = decoder.decode(Block("impressions", table, zeros, np.arange(len(raw)), zeros + T0, array))
     return found, {reject["offset"]: reject["reason"] for reject in rejects}
 
 
 def contents(*messages, **changes):
     found, rejects = decode(*messages, **changes)
     assert not rejects
-    return list(
-        zip(found.time_ms.tolist(), found.key.tolist(), found.samples.fingerprints().tolist(), strict=True)
-    )
+    return list(zip(found.time_ms.tolist(), found.key.tolist(), found.samples.fingerprints().tolist(), strict=True))
 
 
 def one_id(value, kind=None):
@@ -41,13 +37,11 @@ def one_id(value, kind=None):
 
 
 def test_spellings_of_an_id_agree_across_types():
-    assert (
-        len({one_id(v) for v in (7, 7.0, "7", "7.0", " 7 ", Decimal("7.00"), b"7")} | {one_id(7, pa.uint8())})
-        == 1
-    )
+    assert len({one_id(v) for v in (7, 7.0, "7", "7.0", " 7 ", Decimal("7.00"), b"7")} | {one_id(7, pa.uint8())}) == 1
     assert len({one_id(v) for v in (True, "true", "TRUE", "True")}) == 1
     assert one_id(2**63 - 1) == one_id(str(2**63 - 1)) == one_id(2**63 - 1, pa.uint64())
     assert one_id(2**64 - 1, pa.uint64()) == one_id(f"{2**64 - 1}.0")
+    assert one_id("caf\u00e9") == one_id("cafe\u0301")
     assert one_id(-1.5) == one_id("-1.5")
     assert {one_id(v) for v in (None, "", " ", float("nan"), "NaN")} == {0}
 
@@ -148,6 +142,7 @@ def test_a_time_format_settles_what_is_ambiguous():
         ({"ts": 1e300}, "time_format"),
         ({"ts": T0 + 3_600_001}, "in the future"),
         ({"impression_id": ""}, "'impression_id' is missing"),
+        ({"price": "1,234"}, "price is not a number: '1,234'"),
         ({"price": "cheap"}, "price is not a number: 'cheap'"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

@@ -41,9 +41,7 @@ def test_ids_and_samples_give_the_embeddings_that_the_model_scores_with(project,
     np.testing.assert_allclose(logits.detach(), loop.live.score(shown.samples)[1], atol=1e-5)
 
     ids = project.folder / "ids.csv"
-    ids.write_text(
-        "Item ID\n" + "".join(f"{item}\n" for item in samples["item_id"].to_pylist()) + "never seen\n"
-    )
+    ids.write_text("Item ID\n" + "".join(f"{item}\n" for item in samples["item_id"].to_pylist()) + "never seen\n")
     done = project.cli("export", "--ids", ids, "--version", 1, "--out", out)
     assert done.returncode == 0, done.stderr
     assert column(out, "known").tolist() == [True] * 50 + [False]
@@ -66,9 +64,7 @@ def test_fnn_starts_from_a_saved_fm(project, loop):
     project.change(model={"name": "fnn", "start_from": "state"}, state="fnn-state")
     started = Loop(project.config).learner.model
     assert started.network.pretrain_rows == 0
-    assert np.array_equal(
-        started.export()["rows"]["embedding"], loop.live.model.export()["rows"]["embedding"]
-    )
+    assert np.array_equal(started.export()["rows"]["embedding"], loop.live.model.export()["rows"]["embedding"])
     project.change(model={"dim": 4})
     with pytest.raises(UserError, match="embeddings of 16 values, not 4"):
         Loop(project.config)

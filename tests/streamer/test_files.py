@@ -14,7 +14,7 @@ from streamer.errors import UserError
 from tests.support.project import Project, counts_of, outcome, shop_logs
 
 IMPRESSIONS, CLICKS = shop_logs(minutes=4, per_minute=100)
-IMPRESSIONS = IMPRESSIONS.set_column(7, "price", pc.add(IMPRESSIONS["price"], 0.5))
+IMPRESSIONS = IMPRESSIONS.set_column(7, "price", pc.add(pc.multiply(IMPRESSIONS["price"], 10), 0.5))
 
 
 @pytest.fixture(scope="module")
@@ -44,9 +44,13 @@ SAVED = {
     "plain.csv": lambda: as_csv().encode(),
     "tabs.tsv": lambda: as_csv("\t").encode(),
     "german.csv": lambda: as_csv(";", lambda value: str(value).replace(".", ",")).encode(),
+    "thousands.csv": lambda: as_csv(number=lambda value: f'"{value:,}"').encode(),
+    "points.csv": lambda: as_csv(";", lambda value: f"{value:,}".translate(str.maketrans(",.", ".,"))).encode(),
+    "array.json": lambda: json.dumps(IMPRESSIONS.to_pylist(), indent=2).encode(),
+    "lines.json": lambda: as_lines().encode(),
     "windows.CSV": lambda: as_csv().replace("\n", "\r\n").encode("utf-8-sig"),
     "title.csv": lambda: ("Impressions, November\n\n" + as_csv()).encode(),
-    "empty rows.csv": lambda: (as_csv().replace("\n", "\n\n", 5) + ",,,,,,,,\n").encode(),
+    "empty rows.csv": lambda: (as_csv().replace("\n", "\n\n", 5) + ",,,,,,,,\n  \n").encode(),
     "header.csv": lambda: as_csv().replace("user_id,item_id", " User ID ,ITEM_ID").encode(),
     "it's [1].csv.gz": lambda: gzip.compress(as_csv().encode()),
     "plain.jsonl": lambda: as_lines().encode(),
@@ -74,9 +78,7 @@ def test_a_struct_gives_the_same_as_nested_json(project):
     project.change(features={"context.device": "categorical"})
     nested = duckdb.from_arrow(IMPRESSIONS).project("*, {device: device} AS context").to_arrow_table()
     (project.folder / "i.jsonl").write_text("".join(json.dumps(row) + "\n" for row in nested.to_pylist()))
-    assert outcome(project.backtest(nested, CLICKS)) == outcome(
-        project.backtest(project.folder / "i.jsonl", CLICKS)
-    )
+    assert outcome(project.backtest(nested, CLICKS)) == outcome(project.backtest(project.folder / "i.jsonl", CLICKS))
 
 
 @pytest.mark.parametrize(
@@ -118,6 +120,9 @@ def test_day_and_month_are_not_guessed(project):
 def test_a_missing_or_broken_file_is_named(project):
     with pytest.raises(UserError, match=r"no Parquet, CSV or JSON Lines file at .*nothing\.csv"):
         project.backtest(project.folder / "nothing.csv", CLICKS)
+    (project.folder / "empty.jsonl").touch()
+    with pytest.raises(UserError, match=r"empty\.jsonl is empty"):
+        project.backtest(project.folder / "empty.jsonl", CLICKS)
     (project.folder / "cut.parquet").write_bytes(b"PAR1 and no more")
     with pytest.raises(UserError, match=r"cannot read .*cut\.parquet"):
         project.backtest(project.folder / "cut.parquet", CLICKS)

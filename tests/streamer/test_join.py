@@ -96,15 +96,11 @@ def streamed_join(partitions, rng):
         return timeline, Join(WINDOW, LATENESS, counts, report_clicked=True)
 
     def rows(found, *more):
-        return zip(
-            found.time_ms.tolist(), found.key.tolist(), found.samples.keys.tolist(), *more, strict=True
-        )
+        return zip(found.time_ms.tolist(), found.key.tolist(), found.samples.keys.tolist(), *more, strict=True)
 
     def run_ticks(finished):
         shown, clicked = map(Cursor, timeline.take_due(finished))
-        while (
-            next_ms := min(shown.next_due_ms, clicked.next_due_ms, join.next_close_ms)
-        ) < timeline.until_ms:
+        while (next_ms := min(shown.next_due_ms, clicked.next_due_ms, join.next_close_ms)) < timeline.until_ms:
             end_ms = (next_ms // TICK + 1) * TICK
             joined = join.advance(shown.pop_before(end_ms), clicked.pop_before(end_ms), end_ms)
             assert (joined.released.time_ms + WINDOW >= end_ms - TICK).all()

@@ -97,18 +97,14 @@ def test_fifteen_minutes_without_clicks_do_not_teach_that_nobody_clicks(project,
 
     assert counts_of(summary)["unlabelled"] == pytest.approx(15 * 600, rel=0.1)
     assert "clicks_lost" in summary["alarms"]
-    assert quality_between(served_logits(project, *logs), T0 + 35 * MINUTE)["calibration"] == pytest.approx(
-        1, abs=0.15
-    )
+    assert quality_between(served_logits(project, *logs), T0 + 35 * MINUTE)["calibration"] == pytest.approx(1, abs=0.15)
 
 
 def test_extreme_numbers_and_ticks_with_one_label_leave_the_model_finite(project):
     project.change(features={"price": "scaled", "size": "numeric"})
     impressions, _ = shop_logs(minutes=10)
     extremes = np.resize([1e300, -np.inf, np.nan, 0, 1e-300], len(impressions))
-    impressions = (
-        impressions.drop_columns("price").append_column("price", [extremes]).append_column("size", [extremes])
-    )
+    impressions = impressions.drop_columns("price").append_column("price", [extremes]).append_column("size", [extremes])
     summary = project.backtest(impressions, impressions.select(["impression_id", "ts"]))
     assert counts_of(summary)["positives"] == len(impressions)
     assert summary["served"]["logloss"] < 0.4

@@ -40,9 +40,7 @@ class Deployment(Project):
     def __init__(self, folder, broker):
         prefix = f"test-{uuid.uuid4().hex[:8]}"
         self.topics = {name: f"{prefix}-{name}" for name in ("impressions", "clicks", "publish", "rejects")}
-        super().__init__(
-            folder, kafka=broker.settings, **{name: {"topic": t} for name, t in self.topics.items()}
-        )
+        super().__init__(folder, kafka=broker.settings, **{name: {"topic": t} for name, t in self.topics.items()})
         self.kafka = Kafka(self.config)
         self.producer = self.kafka.producer(linger_ms=10, batch_size=1 << 17)
         for stream in ("impressions", "clicks"):

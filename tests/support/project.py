@@ -52,9 +52,7 @@ def shop_logs(minutes=20, per_minute=300, start_ms=T0, **shop):
 def events(key, time_ms, content=None):
     """Keys are small positive numbers here, and `origin` is the row."""
     key, time_ms = np.array(key, np.int64), np.array(time_ms, np.int64)
-    samples = (
-        Samples.empty(len(key), 0) if content is None else Samples.from_matrix(np.array(content)[:, None])
-    )
+    samples = Samples.empty(len(key), 0) if content is None else Samples.from_matrix(np.array(content)[:, None])
     return Events.of(time_ms, key, np.arange(len(key)), samples)
 
 
@@ -95,9 +93,7 @@ class Project:
         return paths
 
     def stretches(self, impressions, clicks):
-        logs = dict(
-            zip(("impressions", "clicks"), map(LogFile, self.files(impressions, clicks)), strict=True)
-        )
+        logs = dict(zip(("impressions", "clicks"), map(LogFile, self.files(impressions, clicks)), strict=True))
         return read_files(self.config, logs, self.folder, lambda: False)
 
     def train(self, impressions, clicks, on_trained=None):

@@ -1,0 +1,96 @@
+"""The learner and the live version, and every way that weights pass between them."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from models.admission import Budget
+from models.host import prepare_host
+from models.learner import Learner
+from models.model import Weights
+from models.networks import plug_in
+from models.refit import refit
+from streamer.config import Config
+from streamer.errors import UserError
+from streamer.fitting import positions
+from streamer.live import LiveModel
+from streamer.live_rates import OVERALL, RATE_COLUMNS
+from streamer.schema import Schema
+from streamer.store import Store
+from streamer.subscriber import Serving, load_version
+from streamer.versions import Versions
+
+
+class ModelPair:
+    """The rows that the learner's table marks as changed are all that the two differ in, besides the network."""
+
+    def __init__(self, config: Config, saved: dict[str, Any] | None) -> None:
+        prepare_host(config.train)
+        plug_in(config.model.name, config.folder)
+        self.schema, self._seed = Schema.of(config), config.train.seed
+        budget, eager = Budget(config.ids.memory, config.ids.expire_after_ms), config.join.labels == "eager"
+        self.learner = Learner(self.schema.architecture, config.train, budget, RATE_COLUMNS, eager)
+        self.live = LiveModel(self.schema, self.learner.model.device)
+        self.live.model.load(self.learner.model.export())
+        if saved:
+            self._restore(saved)
+        elif config.model.start_from:
+            versions = Versions(Store(config.model.start_from))
+            self._take_rows_from(load_version(versions, config.model.start_version, torch.device("cpu")))
+
+    def promote(self, candidate: Weights, now_ms: int) -> None:
+        self.live.model.load(candidate)
+        # Ids leave only here, so the learner always has every id that the live version has.
+        self.live.model.table.remove(self.learner.evict(now_ms, keep=OVERALL))
+        self.learner.model.table.forget_changes()
+
+    def send_learner_back(self, now_ms: int) -> None:
+        self.learner.reset_to(self._live_difference(), now_ms)
+        self.learner.model.table.forget_changes()
+
+    def restart_from(self, earlier: Serving, now_ms: int) -> None:
+        """Make an earlier version both the learner and the live version."""
+        weights = self._refit(earlier.live.model.export(), earlier.live.schema)
+        weights["removed"] = np.setdiff1d(self.learner.model.table.flat("key"), weights["keys"])
+        self.learner.reset_to(weights, max(now_ms, earlier.manifest.event_time_ms))
+        self.learner.model.table.forget_changes()
+        self.live.model.load(weights)
+
+    def _take_rows_from(self, other: Serving) -> None:
+        source, model = other.live.model, self.learner.model
+        if source.width != model.width:
+            raise UserError(f"model.start_from has embeddings of {source.width} values, not {model.width}")
+        self.learner.reset_to({**source.export(), "dense": model.export()["dense"]}, other.manifest.event_time_ms)
+
+    def _live_difference(self) -> Weights:
+        """What turns the learner's model into the live one."""
+        table = self.learner.model.table
+        return self.live.model.export_keys(table.flat("key")[table.flat("changed")])
+
+    def state(self) -> dict[str, Any]:
+        return {
+            "schema": self.schema.model_dump(mode="json"),
+            "learner": self.learner.state(),
+            "live_difference": self._live_difference(),
+        }
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        schema, learner = Schema.model_validate(state["schema"]), state["learner"]
+        weights, difference = (self._refit(each, schema) for each in (learner["weights"], state["live_difference"]))
+        self.learner.restore(
+            {**learner, "weights": weights, "adam": learner["adam"] if schema == self.schema else None}
+        )
+        self.live.model.load(weights)
+        self.live.model.load(difference)
+        table = self.learner.model.table
+        table.forget_changes()
+        table.flat("changed")[table.find(np.concatenate([difference["keys"], difference["removed"]]))] = True
+
+    def _refit(self, weights: Weights, old: Schema) -> Weights:
+        new = self.schema
+        if old == new:
+            return weights
+        if (old.model, old.dim, old.layers, old.options) != (new.model, new.dim, new.layers, new.options):
+            raise UserError(f"it is a {old.model} of dim {old.dim} and layers {old.layers}, unlike the config's model")
+        return refit(weights, old.architecture, new.architecture, positions(old.fields, new.fields), self._seed)
