@@ -84,9 +84,11 @@ def main() -> None:
         )
         clicks = produce(unbroken_path, arguments.impressions)
         unbroken = watch(freshrank("run", unbroken_path, "--drain"), folder / "out")
-        # Work since the last snapshot is done again, so the kills spread over most of the events.
-        rng, longest_s = random.Random(0), 2 * unbroken.seconds / arguments.kills
-        resumed_from = [kill_at_random(killed_path, longest_s, rng) for _ in range(arguments.kills)]
+        rng, resumed_from, rate = random.Random(0), [0], arguments.impressions / unbroken.seconds
+        for kills_left in range(arguments.kills, 0, -1):
+            # Each life gets its share of what is left, so that every kill falls in the middle of the work.
+            share_s = (arguments.impressions - resumed_from[-1]) / (kills_left + 5) / rate
+            resumed_from.append(kill_at_random(killed_path, 1 + 2 * share_s, rng))
         killed = watch(freshrank("run", killed_path, "--drain"), folder / "out")
         versions = Versions(Store(str(folder / "killed")))
         ids = len(versions.weights(versions.chain(versions.current())[0])["keys"])
@@ -104,7 +106,7 @@ def main() -> None:
             int(max(t)) for t in np.array_split(unbroken.resident_mb, 10)
         ],
         f"ids at the end, within {IDS_MEMORY}": ids,
-        "impressions trained at every fifth restart": resumed_from[::5],
+        "impressions trained at every fifth restart": resumed_from[5::5],
     }
     print("\n".join(f"{name}: {json.dumps(value)}" for name, value in report.items()))
     sys.exit(not all(checks.values()))

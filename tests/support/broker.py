@@ -77,7 +77,7 @@ class ContainerBroker(Broker):
         port, image = free_port(), os.environ.get("KAFKA_IMAGE", f"apache/kafka:{KAFKA_VERSION}")
         super().__init__(f"{image} through testcontainers", f"127.0.0.1:{port}")
         self.container = DockerContainer(image)
-        self.container.with_bind_ports("9092/tcp", ("127.0.0.1", port))
+        self.container.ports["9092/tcp"] = "127.0.0.1", port  # with_bind_ports would open it to the network
         for name, value in server_settings(":9092", self.address, 9093).items():
             self.container.with_env("KAFKA_" + name.upper().replace(".", "_"), str(value))
         self.container.start()

@@ -1,0 +1,58 @@
+import re
+from dataclasses import fields, is_dataclass
+from pathlib import Path
+from typing import get_args
+
+import pytest
+import yaml
+from pydantic import BaseModel
+
+from models.networks import NETWORKS
+from streamer.config import Config
+from streamer.config_file import build_config
+from tests.support.project import shop_logs
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *ROOT.glob("examples/*/README.md")]
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/configuration.md"])
+def test_the_configs_are_valid(page):
+    (text,) = blocks(page, "yaml")
+    assert build_config(yaml.safe_load(text), ROOT).join.window_ms == 20 * 60_000
+
+
+def test_every_setting_and_model_is_described():
+    settings = []
+    for name, field in Config.model_fields.items():
+        section = next(iter(get_args(field.annotation)), field.annotation)
+        if is_dataclass(section):
+            settings += [f"{name}.{inner.name}" for inner in fields(section)]
+        elif issubclass(section, BaseModel):
+            settings += [f"{name}.{inner.alias or key}" for key, inner in section.model_fields.items()]
+        else:
+            settings.append(name)
+    assert [name for name in settings if f"`{name}`" not in (ROOT / "docs/configuration.md").read_text()] == []
+    assert [name for name in NETWORKS if f"`{name}`" not in (ROOT / "docs/models.md").read_text()] == []
+
+
+def test_the_models_page_has_code_that_runs(project):
+    network, in_river = blocks("docs/models.md", "python")
+    (project.folder / "towers.py").write_text(network)
+    project.change(model={"name": "towers:Dot", "gain": 0.5})
+    assert project.backtest(*shop_logs())["served"]["auc"] > 0.55
+    exec(in_river, names := {})
+    assert names["score"].get() > 0.85
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists()
+        headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE) if anchor else [""]
+        assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
