@@ -9,6 +9,7 @@ from events that are already decoded.
 
 import argparse
 import importlib.util
+import logging
 import tempfile
 import time
 from collections import Counter
@@ -19,6 +20,7 @@ import numpy as np
 from river import linear_model, optim
 
 from models.networks import NETWORKS
+from streamer.alarms import log_to_stderr
 from streamer.config import Config
 from streamer.config_file import load_config
 from streamer.events import Cursor, Events
@@ -145,4 +147,5 @@ if __name__ == "__main__":
     choice.add_argument("folder", type=Path, nargs="?")
     choice.add_argument("--labels", action="store_true")
     arguments = parser.parse_args()
+    log_to_stderr(logging.ERROR)
     compare_labels() if arguments.labels else compare_models(arguments.folder)

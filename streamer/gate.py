@@ -52,7 +52,7 @@ class Gate:
         self._alarms = alarms
         self.promoted = self.held = 0
         self.holds: list[dict[str, Any]] = []
-        self._held_in_a_row = 0
+        self._held_in_a_row = self._watched_ticks = 0
         self._usual_jump = 0.0
         self._click_rate = 0.0
         self._over_live, self._over_constant = Excess(), Excess()
@@ -68,7 +68,7 @@ class Gate:
     ) -> Verdict:
         """`served` and `learned` are the live version's and the learner's logits for the same rows."""
         served_losses = log_losses(served, labels)
-        if len(labels):
+        if served.any():  # before the first version every logit is 0
             self._watch_served(served_losses, labels)
         if finite and np.isfinite(jump) and np.isfinite(learned).all():
             verdict = self._compare(log_losses(learned, labels), served_losses, jump)
@@ -106,9 +106,10 @@ class Gate:
         return Verdict()
 
     def _watch_served(self, losses: np.ndarray, labels: np.ndarray) -> None:
-        weight = max(1 - 0.5 ** (len(labels) / _HALF_LIFE_ROWS), 1 / (1 + self.promoted + self.held))
+        self._watched_ticks += 1
+        weight = max(1 - 0.5 ** (len(labels) / _HALF_LIFE_ROWS), 1 / self._watched_ticks)
         self._click_rate += weight * (float(labels.mean()) - self._click_rate)
-        if self.promoted < _WARM_UP_VERSIONS or not entropy(self._click_rate):
+        if self._watched_ticks <= _WARM_UP_VERSIONS or not entropy(self._click_rate):
             return
         constant = -np.log(np.where(labels, self._click_rate, 1 - self._click_rate))
         excess = self._over_constant.add(losses, constant)
@@ -117,7 +118,7 @@ class Gate:
         elif excess.share <= 0.01:
             self._alarms.update("worse_than_constant", None)
 
-    _PLAIN = ("promoted", "held", "holds", "_held_in_a_row", "_usual_jump", "_click_rate")
+    _PLAIN = ("promoted", "held", "holds", "_held_in_a_row", "_watched_ticks", "_usual_jump", "_click_rate")
 
     def state(self) -> dict[str, Any]:
         plain = {name.lstrip("_"): getattr(self, name) for name in self._PLAIN}

@@ -1,5 +1,6 @@
 """Crashes and outages. Each run ends with the counts and the digest of an unbroken one."""
 
+import json
 import random
 import resource
 import signal
@@ -10,6 +11,7 @@ import time
 from contextlib import closing
 
 import pytest
+from confluent_kafka import Producer
 from kafka import KafkaAdminClient, TopicPartition
 
 from ops.feast_repo import create_repo
@@ -180,15 +182,17 @@ def test_partitions_are_added(deployment, real_broker, logs, unbroken):
 
 
 def test_aborted_transactions_never_count(deployment, real_broker, logs, unbroken):
-    with closing(
-        deployment.kafka.producer(transactional_id=deployment.topics["clicks"], max_block_ms=60_000)
-    ) as producer:
-        producer.init_transactions()
-        for span in ((0, 10), (10,)):
-            for finish in (producer.commit_transaction, producer.abort_transaction):
-                producer.begin_transaction()
-                deployment.send(*minutes(logs, *span), producer=producer)
-                finish()
+    producer = Producer({"bootstrap.servers": real_broker.address, "transactional.id": deployment.topics["clicks"]})
+    producer.init_transactions(120)
+    for span in ((0, 10), (10,)):
+        for finish in (producer.commit_transaction, producer.abort_transaction):
+            producer.begin_transaction()
+            for stream, log in zip(("impressions", "clicks"), minutes(logs, *span), strict=True):
+                for event in log.to_pylist():
+                    producer.produce(deployment.topics[stream], json.dumps(event), event["impression_id"])
+            assert producer.flush(60) == 0  # an abort would otherwise drop them before they reach the broker
+            finish(60)
+    producer.close()
     assert_ends_like(unbroken, deployment)
 
 

@@ -92,3 +92,8 @@ def test_a_snapshot_taken_while_the_gate_is_shut_keeps_both_models(project):
 def test_at_most_one_healthy_version_in_twenty_is_held(project, world):
     versions = project.backtest(*shop_logs(minutes=80, per_minute=500, **world))["versions"]
     assert versions["held"] <= 0.05 * (versions["held"] + versions["promoted"])
+
+
+def test_a_cold_start_with_a_long_window_raises_no_alarm(project):
+    project.change(join={"window": "20m"})
+    assert project.backtest(*shop_logs(minutes=70, per_minute=1000, click_rate=0.05))["alarms"] == []
