@@ -55,8 +55,6 @@ def buckets(
     """
     samples, subjects = lengths.shape
     result = np.zeros((samples, subjects * WIDTH), np.int64)
-    if overall_row < 0:
-        return result
     now_ms = counted_ms[overall_row]
     for h, half_life in enumerate(_HALF_LIVES):
         overall = (counts[overall_row, 2 * h + 1] + 0.5) / (counts[overall_row, 2 * h] + 1.0)

@@ -4,10 +4,10 @@ import argparse
 import logging
 import sys
 from collections.abc import Sequence
-from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from ops import __version__
 from streamer.alarms import log_to_stderr
 from streamer.errors import EXPECTED, UserError
 
@@ -28,7 +28,7 @@ def main(argv: Sequence[str] | None = None) -> None:
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="freshrank", description="Kafka events in, fresh ranking models out.")
-    parser.add_argument("--version", action="version", version=f"freshrank {version('freshrank')}")
+    parser.add_argument("--version", action="version", version=f"freshrank {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
     def add(name: str, command: Any, summary: str, config: bool = True, logs: bool = False) -> argparse.ArgumentParser:

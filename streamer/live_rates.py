@@ -5,6 +5,7 @@ import torch
 
 from featurestore import rates
 from models.hashing import mix_rows, name_key
+from models.keymap import ABSENT
 from models.learner import Learner
 from models.samples import Samples
 from models.table import Column, Table
@@ -24,8 +25,12 @@ class LiveRates:
         """The samples, with a field for each rate and count."""
         if not len(self._subjects):
             return samples
+        overall = table.find(OVERALL)[0]
+        if overall == ABSENT:
+            # Buckets that are alike for everyone would be learned as a bias, and vanish with the first labels.
+            return samples.beside(Samples.empty(len(samples), len(self._salts)))
         subjects = samples.combine(self._subjects)
-        rows, overall = table.find(subjects.keys), table.find(OVERALL)[0]
+        rows = table.find(subjects.keys)
         buckets = rates.buckets(table["counts"].numpy(), table.flat("counted_ms"), rows, subjects.lengths, overall)
         keys = mix_rows(self._salts, buckets)
         return samples.beside(Samples(keys.reshape(-1), np.ones(keys.shape, np.uint16)))

@@ -2,6 +2,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
+import torch
 
 from models.networks import NETWORKS
 from streamer.archive import read_archive, write_archive
@@ -58,6 +59,24 @@ def test_a_loop_restored_at_every_turn_ends_like_an_unbroken_one(project, varian
     assert loop.final_summary() == project.backtest(*logs)
     assert counts_of(loop.summary())["trained"] == 900
     assert loop.gate.promoted >= 3
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_a_loop_that_moves_between_gpu_and_cpu_serves_like_one_on_the_cpu(project, variant):
+    project.change(**VARIANTS[variant])
+    logs = shop_logs(minutes=12, per_minute=1000, users=3000)
+    on_cpu, loop = project.backtest(*logs), Loop(project.config)
+    for minute, stretch in enumerate(by_minute(project.stretches(*logs))):
+        if minute % 4 == 0:
+            project.change(train={"device": "cpu" if minute == 4 else "auto"})
+            loop = saved_and_restored(loop, project.config, project.folder)
+        loop.advance(stretch)
+
+    assert loop.live.model.device.type == "cuda"
+    assert loop.summary()["counts"] == on_cpu["counts"]
+    assert loop.summary()["served"] == pytest.approx(on_cpu["served"], abs=0.01)
 
 
 def test_later_labels_change_no_earlier_prediction(project):
