@@ -7,14 +7,17 @@ from models.config import Shape
 class GMF(nn.Module):
     """Generalized matrix factorization (He et al., "Neural Collaborative Filtering", WWW 2017).
 
-    logit = b + <h, v_user * v_item>.
+    logit = b + <h, p_user * q_item>, where p and q are the embeddings plus 1/2. Around 0 each factor would
+    wait for the other to move, and one pass over a stream would teach next to nothing.
     """
 
     def __init__(self, shape: Shape) -> None:
         super().__init__()
         self.user, self.item = shape.user, shape.item
         self.bias = nn.Parameter(torch.zeros(()))
-        self.projection = nn.Parameter(torch.ones(shape.dim))
+        # Opposite signs let the first logits cancel out.
+        self.projection = nn.Parameter(1 - 2.0 * (torch.arange(shape.dim) % 2))
 
     def forward(self, embeddings: Tensor, weights: Tensor) -> Tensor:
-        return self.bias + (embeddings[:, self.user] * embeddings[:, self.item] * self.projection).sum(dim=1)
+        products = (embeddings[:, self.user] + 0.5) * (embeddings[:, self.item] + 0.5)
+        return self.bias + (products * self.projection).sum(dim=1)

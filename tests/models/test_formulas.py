@@ -95,7 +95,7 @@ def masknet(n, v, w, x):
 
 
 def gmf(n, v, w, x):
-    return n.bias + n.projection @ (v[1] * v[3])
+    return n.bias + n.projection @ ((v[1] + 0.5) * (v[3] + 0.5))
 
 
 def neuralcf(n, v, w, x):
