@@ -20,6 +20,7 @@ from models.table import NO_KEYS, Column
 from models.vectors import prefetch
 
 _FIRST_DEVIATION = 0.01
+_BASE_RATE_POSITIVES = 30
 _HOUR_MS, _HALF_LIFE_HOURS = 3_600_000, 30 * 24
 _YOUNG_SQUARES = 0.3, 10.0  # for an embedding and for a first-order weight
 # Keys looked up at a time: enough to spread the overhead, and on a CPU few enough to stay in its cache.
@@ -41,6 +42,7 @@ class Learner:
         self.model = Model(architecture, device, config.seed, shared, self._private)
         self._seed = config.seed
         self._aged_hour = 0
+        self._first_labels = [0, 0]  # rows, and positives among them
         # One core cannot look keys up as fast as a GPU trains on them.
         self._threads = ThreadPoolExecutor(16) if device.type == "cuda" else None
         self._admission = Admission(budget.max_ids(self.model.width), budget.expire_after_ms)
@@ -51,6 +53,7 @@ class Learner:
         if not len(samples):
             return np.empty(0, np.float32)
         self._age(now_ms)
+        self._estimate_base_rate(labels)
         batch_size = self.step.batch_size
         keys_per_batch = batch_size * max(len(samples.keys) // len(samples), 1)
         size = batch_size * max(_CHUNK_KEYS[self.model.device.type] // keys_per_batch, 1)
@@ -96,6 +99,17 @@ class Learner:
         self.model.table.remove(keys)
         return keys
 
+    def _estimate_base_rate(self, labels: np.ndarray) -> None:
+        """Learned by gradients, a low click rate would swell the Adagrad sums of all frequent ids for good."""
+        rows, positives = self._first_labels
+        if positives < _BASE_RATE_POSITIVES:
+            self._first_labels = rows, positives = [rows + len(labels), positives + int(labels.sum())]
+            self.model.dense["base_logit"].fill_(self.step.true_logit((positives + 0.5) / (rows + 1)))
+
+    def keep_base_rate(self) -> None:
+        """The weights come from a trained model, and fit the base rate that came with them."""
+        self._first_labels[1] = _BASE_RATE_POSITIVES
+
     def _age(self, now_ms: int) -> None:
         """Let Adagrad's sums fade with event time. Otherwise its steps would shrink for ever."""
         hour = now_ms // _HOUR_MS
@@ -122,6 +136,7 @@ class Learner:
         return {
             "weights": self.model.export(),
             "private": {name: self.model.table.read(name) for name in self._private},
+            "first_labels": list(self._first_labels),
             "aged_hour": self._aged_hour,
             "adam": self.step.adam.state(),
             "admission": self._admission.state(),
@@ -133,7 +148,7 @@ class Learner:
             self.model.table.write(name, rows, state["private"][name])
         if state["adam"]:
             self.step.adam.restore(state["adam"])
-        self._aged_hour = state["aged_hour"]
+        self._aged_hour, self._first_labels = state["aged_hour"], list(state["first_labels"])
         self._admission.restore(state["admission"])
 
 

@@ -52,9 +52,11 @@ def build_network(architecture: Architecture, seed: int) -> nn.Module:
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         try:
-            return network_class(architecture.name)(architecture.shape, **architecture.options)
+            network = network_class(architecture.name)(architecture.shape, **architecture.options)
         except (TypeError, ValueError) as error:
             raise ModelError(f"model {architecture.name}: {error}") from error
+    network.register_buffer("base_logit", torch.zeros(()))  # that of the click rate; the network learns the rest
+    return network
 
 
 def embedding_width(network: nn.Module, shape: Shape) -> int:
@@ -104,7 +106,7 @@ class Model:
         logits = self.network(*inputs, numbers) if self._takes_numbers else self.network(*inputs)
         if logits.shape != (len(weights),):
             raise ModelError(f"the network must return logits of shape [batch], not {list(logits.shape)}")
-        return logits
+        return logits.float() + self.dense["base_logit"]
 
     def look_up(self, samples: Samples) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
         """The inputs of `forward`, a batch at a time."""

@@ -103,7 +103,7 @@ class Step:
         # Each new shape makes the CPU's library compile bfloat16 code again, so short batches go without.
         bfloat16 = self._bfloat16 and len(batch.labels) == self.batch_size
         with torch.autocast(model.device.type, torch.bfloat16, enabled=bfloat16, cache_enabled=False):
-            logits = model.forward(embeddings, weights, batch.numbers).float()
+            logits = model.forward(embeddings, weights, batch.numbers)
         real = batch.labels >= 0
         errors = (torch.sigmoid(self._as_fed(logits.detach())) - batch.labels) * real
         gradients = [g.contiguous() for g in _gradients(logits, inputs, errors)]
@@ -118,6 +118,11 @@ class Step:
             # log p cannot pass 0. Without the added slope, chance would push a popular id's logit up for ever.
             logits = logsigmoid(logits) + (logits - _LARGEST_EAGER_LOGIT).relu()
         return logits + self._offset if self._offset else logits
+
+    def true_logit(self, fed_rate: float) -> float:
+        """The logit of the click rate that makes this share of the fed rows positive."""
+        odds = fed_rate / (1 - fed_rate) * math.exp(-self._offset)
+        return math.log(odds / max(1 - odds, 0.5) if self._eager else odds)
 
     def run(self, rows: np.ndarray, starts: np.ndarray, numbers: np.ndarray, labels: np.ndarray) -> Tensor:
         """Step through consecutive batches."""

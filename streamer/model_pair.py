@@ -54,6 +54,7 @@ class ModelPair:
         weights = self._refit(earlier.live.model.export(), earlier.live.schema)
         weights["removed"] = np.setdiff1d(self.learner.model.table.flat("key"), weights["keys"])
         self.learner.reset_to(weights, max(now_ms, earlier.manifest.event_time_ms))
+        self.learner.keep_base_rate()
         self.learner.model.table.forget_changes()
         self.live.model.load(weights)
 
@@ -61,7 +62,10 @@ class ModelPair:
         source, model = other.live.model, self.learner.model
         if source.width != model.width:
             raise UserError(f"model.start_from has embeddings of {source.width} values, not {model.width}")
-        self.learner.reset_to({**source.export(), "dense": model.export()["dense"]}, other.manifest.event_time_ms)
+        weights = source.export()
+        weights["dense"] = {**model.export()["dense"], "base_logit": weights["dense"]["base_logit"]}
+        self.learner.reset_to(weights, other.manifest.event_time_ms)
+        self.learner.keep_base_rate()
 
     def _live_difference(self) -> Weights:
         """What turns the learner's model into the live one."""

@@ -32,7 +32,7 @@ def test_every_setting_and_model_is_described():
         section = next(iter(get_args(field.annotation)), field.annotation)
         if is_dataclass(section):
             settings += [f"{name}.{inner.name}" for inner in fields(section)]
-        elif issubclass(section, BaseModel):
+        elif isinstance(section, type) and issubclass(section, BaseModel):
             settings += [f"{name}.{inner.alias or key}" for key, inner in section.model_fields.items()]
         else:
             settings.append(name)

@@ -38,7 +38,9 @@ def test_ids_and_samples_give_the_embeddings_that_the_model_scores_with(project,
     logits = loop.live.model.network(
         torch.from_numpy(matrices).float(), loop.live.model.scale(embeddings, weights, numbers)[1]
     )
-    np.testing.assert_allclose(logits.detach(), loop.live.score(shown.samples)[1], atol=1e-5)
+    np.testing.assert_allclose(
+        logits.detach() + loop.live.model.dense["base_logit"], loop.live.score(shown.samples)[1], atol=1e-5
+    )
 
     ids = project.folder / "ids.csv"
     ids.write_text("Item ID\n" + "".join(f"{item}\n" for item in samples["item_id"].to_pylist()) + "never seen\n")

@@ -168,6 +168,13 @@ def test_a_skewed_diet_keeps_scores_calibrated_and_counts_unchanged(project, cha
     assert late["auc"] > plain["served"]["auc"]
 
 
+@pytest.mark.parametrize("negative_rate", [1, 0.1])
+def test_the_first_version_already_knows_a_low_click_rate(project, negative_rate):
+    project.change(train={"negative_rate": negative_rate})
+    served = served_logits(project, *shop_logs(minutes=4, per_minute=10_000, click_rate=0.01))
+    assert quality_between(served, T0 + 2 * MINUTE, T0 + 3 * MINUTE)["calibration"] == pytest.approx(1, abs=0.3)
+
+
 def test_drift_is_reported_after_a_shift_and_not_before(project):
     summary = project.backtest(*shop_logs(minutes=60, per_minute=1500, shift_ms=T0 + 46 * MINUTE))
     assert summary["drift"]
