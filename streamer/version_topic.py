@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from typing import Any
 
 from kafka import KafkaConsumer, KafkaProducer, TopicPartition
 from kafka.errors import KafkaTimeoutError
@@ -21,14 +22,26 @@ class VersionTopic:
         self._partition = TopicPartition(self._topic, 0)
         self._producer: KafkaProducer | None = None
         self._consumer: KafkaConsumer | None = None
+        self._sending: Any = None  # the future of a manifest that is not confirmed yet
 
     def create(self) -> None:
         self._kafka.create_topic(self._topic)
 
     def announce(self, manifest: Manifest) -> None:
+        """After a failure it must be called again with the same manifest, and then sends no second copy."""
         with self._kafka.reaching(f"write to the topic {self._topic!r}"):
-            self._producer = self._producer or self._kafka.producer()
-            send_json(self._producer, self._topic, manifest.to_json(), partition=0).get(3 * TIMEOUT_MS / 1000)
+            if self._sending is not None and self._sending.failed():
+                # The producer has given up, but the message may have arrived all the same.
+                last = self.last()
+                self.stop_reading()
+                self._sending = None
+                if last and last.version >= manifest.version:
+                    return
+            if self._sending is None:
+                self._producer = self._producer or self._kafka.producer()
+                self._sending = send_json(self._producer, self._topic, manifest.to_json(), partition=0)
+            self._sending.get(TIMEOUT_MS / 1000)
+            self._sending = None
 
     def last(self) -> Manifest | None:
         """The newest manifest. `wait` goes on from here."""
@@ -81,4 +94,5 @@ class VersionTopic:
     def close(self) -> None:
         self.stop_reading()
         if self._producer:
-            self._producer.close(timeout=1)
+            with suppress(KafkaTimeoutError):
+                self._producer.close(timeout=1)

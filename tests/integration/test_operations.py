@@ -2,12 +2,15 @@
 
 import json
 import threading
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 import torch
+from kafka.errors import KafkaTimeoutError
 
 from streamer.errors import UserError
+from streamer.kafka_clients import send_json
 from streamer.loop import Loop
 from streamer.metrics import sigmoid
 from streamer.publisher import Publisher
@@ -59,6 +62,21 @@ def test_a_subscriber_that_starts_late_or_misses_deltas_catches_up(deployment, t
             trainer.publish(3)
         assert_follows(ranker, trainer, trainer.publish())
     assert [manifest["version"] for manifest in deployment.read("publish")] == [*range(1, 9), 12]
+
+
+@pytest.mark.parametrize(("arrived", "given_up"), [(True, False), (True, True), (False, True)])
+def test_a_manifest_whose_sending_timed_out_is_on_the_topic_once(deployment, trainer, monkeypatch, arrived, given_up):
+    def time_out_once(*arguments, **options):
+        monkeypatch.undo()
+        if arrived:
+            send_json(*arguments, **options).get(30)
+        return Mock(get=Mock(side_effect=[KafkaTimeoutError("no answer"), None]), failed=lambda: given_up)
+
+    trainer.publish()
+    monkeypatch.setattr("streamer.version_topic.send_json", time_out_once)
+    trainer.publish(2)
+    assert [manifest["version"] for manifest in deployment.read("publish")] == [1, 2, 3]
+    assert trainer.publisher.alarms.raised == {"publishing_fails"}
 
 
 def test_an_empty_delta_and_evicted_ids(deployment, trainer):
