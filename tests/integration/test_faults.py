@@ -119,13 +119,13 @@ def test_the_store_is_down_for_a_while(deployment, logs, unbroken):
     state, away = deployment.folder / "state", deployment.folder / "away"
 
     def down(daemon):
-        daemon.process.send_signal(signal.SIGSTOP)
+        daemon.freeze()
         state.rename(away), state.touch()
         daemon.process.send_signal(signal.SIGCONT)
 
     def up(daemon):
         daemon.wait_for_log("alarm publishing_fails: ")
-        daemon.process.send_signal(signal.SIGSTOP)
+        daemon.freeze()
         state.unlink(), away.rename(state)
         daemon.process.send_signal(signal.SIGCONT)
 

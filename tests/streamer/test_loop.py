@@ -66,6 +66,7 @@ def test_a_loop_restored_at_every_turn_ends_like_an_unbroken_one(project, varian
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_a_loop_that_moves_between_gpu_and_cpu_serves_like_one_on_the_cpu(project, variant):
     project.change(**VARIANTS[variant])
+    project.change(train={"precision": "float32"})  # bfloat16 rounds differently on each
     logs = shop_logs(minutes=12, per_minute=1000, users=3000)
     on_cpu, loop = project.backtest(*logs), Loop(project.config)
     for minute, stretch in enumerate(by_minute(project.stretches(*logs))):

@@ -7,6 +7,7 @@ import uuid
 import zlib
 from contextlib import closing
 
+import psutil
 import pyarrow.compute as pc
 
 from streamer.daemon import run
@@ -128,6 +129,11 @@ class Running:
         self.process.terminate()
         assert self.process.wait(90) == 0, self.log
         return json.loads((self._deployment.folder / "out" / "summary.json").read_text())
+
+    def freeze(self):
+        process = psutil.Process(self.process.pid)
+        process.suspend()
+        wait_until(lambda: process.status() == psutil.STATUS_STOPPED)
 
     def kill(self):
         self.process.kill()
