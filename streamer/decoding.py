@@ -14,6 +14,7 @@ from streamer.config import Config
 from streamer.encoding import Encoder, Problems
 from streamer.events import Events
 from streamer.ids import hash_ids, identify
+from streamer.messages import named_columns
 
 MAX_AHEAD_MS = 3_600_000
 _REJECTED_BYTES = 10_000  # of a message that is copied into its reject
@@ -50,7 +51,7 @@ class Decoder:
 
     def decode(self, block: Block) -> tuple[Events, np.ndarray, list[Reject]]:
         """The good rows, their partitions, and the bad rows."""
-        columns = {name: block.table[f"f{i}"].combine_chunks() for i, name in enumerate(self.fields)}
+        columns = named_columns(block.table, self.fields)
         time_ms = block.table["time_ms"].fill_null(-1).to_numpy()
         key = identify([columns[name] for name in self._key])
         unreadable = block.table["problem"].is_valid().to_numpy(zero_copy_only=False)

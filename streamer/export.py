@@ -19,6 +19,7 @@ from streamer.config import Config, Kind
 from streamer.encoding import Encoder, Problems, encode_feature
 from streamer.errors import UserError, suggestion
 from streamer.live import LiveModel
+from streamer.messages import named_columns
 from streamer.store import Store
 from streamer.subscriber import load_version
 from streamer.summary import make_folder
@@ -59,7 +60,7 @@ def export_samples(config: Config, number: int | None, location: str, out: Path)
     fields = list(dict.fromkeys([time, *encoder.fields]))
 
     def embed(block: pa.Table) -> pa.Table:
-        columns = {name: block[f"f{i}"].combine_chunks() for i, name in enumerate(fields)}
+        columns = named_columns(block, fields)
         samples, problems = encoder.encode(columns, block["time_ms"].fill_null(now_ms()).to_numpy())
         undated = np.flatnonzero(pc.and_(block["time_ms"].is_null(), block["f0"].is_valid()))
         _refuse(block, problems | {int(row): f"{time} is no time" for row in undated[:1]}, location)

@@ -52,6 +52,11 @@ def parse_messages(messages: pa.Array, fields: Sequence[str], time_format: str |
     return sql.query(statement, message=messages, too_deep=pa.array(_too_deep(*text_buffers(messages))))
 
 
+def named_columns(table: pa.Table, fields: Sequence[str]) -> dict[str, pa.Array]:
+    """The columns f0, f1, ... by the names of their fields."""
+    return {name: table[f"f{i}"].combine_chunks() for i, name in enumerate(fields)}
+
+
 def text_buffers(array: pa.Array) -> tuple[np.ndarray, np.ndarray]:
     """The int64 offsets and the bytes of a large_binary or large_string array."""
     _, offsets, data = array.buffers()

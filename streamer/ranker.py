@@ -18,7 +18,7 @@ from streamer.config import Config
 from streamer.config_file import load_config
 from streamer.encoding import Encoder
 from streamer.errors import UserError
-from streamer.messages import parse_messages
+from streamer.messages import named_columns, parse_messages
 from streamer.metrics import sigmoid
 from streamer.schema import Schema
 from streamer.store import Store
@@ -119,7 +119,7 @@ class Ranker:
         encoder = self._encoders[str(schema.features)]
         messages = pa.array([json.dumps(fields, default=_plain) for fields in impressions], pa.large_binary())
         table = parse_messages(messages, encoder.fields)
-        columns = {name: table[f"f{i}"].combine_chunks() for i, name in enumerate(encoder.fields)}
+        columns = named_columns(table, encoder.fields)
         with self._encoding:
             samples, problems = encoder.encode(columns, np.full(len(table), now_ms()))
         if table["problem"].null_count < len(table):
