@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Sequence
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -17,6 +17,11 @@ _HISTORY_LAG_MS = 10 * 60_000
 _JUST_IN_MS = 2000
 
 
+class Timing(NamedTuple):
+    delay_ms: int = 0  # how long materializing takes
+    cache_ms: int = 0  # how long online values are kept
+
+
 class Lookup(Protocol):
     view: View
 
@@ -25,11 +30,11 @@ class Lookup(Protocol):
 
 
 class OfflineLookup:
-    """The values that were known `delay_ms` before each event."""
+    """The values that were known `timing.delay_ms` before each event."""
 
-    def __init__(self, view: View, delay_ms: int) -> None:
+    def __init__(self, view: View, timing: Timing) -> None:
         self.view = view
-        self._delay_ms = delay_ms
+        self._delay_ms = timing.delay_ms
         self._history: History | None = None
         self._start_ms = 0
         self.read_at_ms = 0
@@ -57,9 +62,9 @@ class OfflineLookup:
 class ServingLookup:
     """The latest online values that are within their TTL."""
 
-    def __init__(self, view: View, cache_ms: int) -> None:
+    def __init__(self, view: View, timing: Timing) -> None:
         self.view = view
-        self._cache = OnlineCache(view, cache_ms)
+        self._cache = OnlineCache(view, timing.cache_ms)
 
     def read(self, keys: Sequence[pa.Array], time_ms: np.ndarray) -> pa.Table:
         return self._read_online(self.view.identify(keys), keys, time_ms)[1]
@@ -77,10 +82,10 @@ class ServingLookup:
 class TrainingLookup(ServingLookup):
     """Online values, but the history's wherever the online one is newer than the event."""
 
-    def __init__(self, view: View, cache_ms: int, delay_ms: int) -> None:
-        super().__init__(view, cache_ms)
-        self._cache_ms, self._delay_ms = cache_ms, delay_ms
-        self._offline = OfflineLookup(view, delay_ms)
+    def __init__(self, view: View, timing: Timing) -> None:
+        super().__init__(view, timing)
+        self._delay_ms, self._cache_ms = timing
+        self._offline = OfflineLookup(view, timing)
         view.read_online([pa.array(["0"]) for _ in view.keys])  # fails now if the store cannot be read
         if view.is_streamed:
             history, keys = view.read_history(None)

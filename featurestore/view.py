@@ -2,6 +2,8 @@
 
 import math
 import re
+import time
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
@@ -55,6 +57,7 @@ class View:
         self.ttl_ms = int(definition.ttl.total_seconds() * 1000) if definition.ttl else None
         self.is_streamed = definition.stream_source is not None
         self.has_corrections = bool(definition.batch_source and definition.batch_source.created_timestamp_column)
+        self.usage: Counter[str] = Counter()  # of the online store: reads, microseconds, entities, and absent ones
         self._store, self._definition = store, definition
         self._key_types = {key.name: key.dtype.to_value_type().name for key in definition.entity_columns}
         self.keys = list(self._key_types)
@@ -71,15 +74,18 @@ class View:
 
     def read_online(self, keys: Sequence[pa.Array]) -> tuple[np.ndarray, pa.Table]:
         """Each entity's latest values and their times, which are NEVER for an entity that has none."""
+        began = time.perf_counter()
         texts = list(zip(*(pc.utf8_trim_whitespace(key.cast(pa.string())).to_pylist() for key in keys), strict=True))
         plain = [tuple(map(_plain, key)) for key in texts]
         found = self._read_entities(plain)
         # "1.0" may be the number 1 or, as a version is, a text key of its own.
-        unsure = [i for i, (time, _) in enumerate(found) if time is None and plain[i] != texts[i]]
+        unsure = [i for i, (at, _) in enumerate(found) if at is None and plain[i] != texts[i]]
         for i, result in zip(unsure, self._read_entities([texts[i] for i in unsure]), strict=True):
             found[i] = result
-        time_ms = np.array([NEVER if time is None else _epoch_ms(time) for time, _ in found], np.int64)
+        time_ms = np.array([NEVER if at is None else _epoch_ms(at) for at, _ in found], np.int64)
         columns = [_from_protos([(row or {}).get(f.name) for _, row in found], f.type) for f in self.schema]
+        microseconds, absent = round((time.perf_counter() - began) * 1e6), int((time_ms == NEVER).sum())
+        self.usage.update(reads=1, microseconds=microseconds, entities=len(time_ms), absent=absent)
         return time_ms, pa.Table.from_arrays(columns, schema=self.schema)
 
     def _read_entities(self, keys: list[tuple[str, ...]]) -> list[tuple[datetime | None, Any]]:

@@ -3,27 +3,14 @@
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ByteSize, ConfigDict, Field, PrivateAttr, model_validator
+from pydantic import BeforeValidator, ByteSize, ConfigDict, Field, PrivateAttr, model_validator
 
 from models.config import TrainConfig
 from models.networks import NETWORKS, USER_AND_ITEM_ONLY
+from streamer.config_service import MonitorConfig, ServeConfig
+from streamer.config_types import Duration, Kind, Name, Names, Section, Topic, listed
 from streamer.errors import suggestion
 from streamer.units import parse_duration_ms
-
-
-def _listed(value: object) -> object:
-    return [value] if isinstance(value, str | int) else value
-
-
-Duration = Annotated[int, BeforeValidator(parse_duration_ms)]
-Name = Annotated[str, Field(min_length=1)]
-Names = Annotated[tuple[Name, ...], BeforeValidator(_listed)]
-Topic = Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]{1,249}$")]
-Kind = Literal["categorical", "numeric", "scaled", "multi"]
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
 
 
 class StreamConfig(Section):
@@ -43,6 +30,7 @@ class JoinConfig(Section):
 
 class FeastConfig(Section):
     repo: Path
+    service: Name | None = None
     delay_ms: Duration = Field(alias="delay", default=0)
     cache_ms: Duration = Field(alias="cache", default=parse_duration_ms("30s"))
     entities: dict[Name, Name] = {}
@@ -55,7 +43,7 @@ class ModelConfig(Section):
 
     name: str = "deepfm"
     dim: int = Field(default=16, ge=1, le=1024)
-    layers: Annotated[tuple[Annotated[int, Field(ge=1, le=16_384)], ...], BeforeValidator(_listed)] = (
+    layers: Annotated[tuple[Annotated[int, Field(ge=1, le=16_384)], ...], BeforeValidator(listed)] = (
         128,
         64,
     )
@@ -107,6 +95,9 @@ class Config(Section):
     rejects: RejectsConfig = RejectsConfig()
     snapshot: SnapshotConfig = SnapshotConfig()
     state: Name = "state"
+    state_options: dict[str, Any] = {}
+    serve: ServeConfig = ServeConfig()
+    monitor: MonitorConfig = MonitorConfig()
     _folder: Path = PrivateAttr(Path())
 
     @property
@@ -138,9 +129,9 @@ class Config(Section):
     @property
     def kinds(self) -> dict[str, Kind]:
         """The features that the model uses, by name. The user and the item need not be listed."""
-        listed: dict[str, Kind] = {self.user: "categorical", self.item: "categorical", **self.features}
-        used = (self.user, self.item) if self.model.name in USER_AND_ITEM_ONLY else listed
-        return {name: listed[name] for name in sorted(used)}
+        kinds: dict[str, Kind] = {self.user: "categorical", self.item: "categorical", **self.features}
+        used = (self.user, self.item) if self.model.name in USER_AND_ITEM_ONLY else kinds
+        return {name: kinds[name] for name in sorted(used)}
 
     @property
     def number_features(self) -> list[str]:

@@ -10,18 +10,17 @@ from typing import Any
 
 from kafka import OffsetAndMetadata, TopicPartition
 
-from featurestore.lookup import TrainingLookup
 from streamer.alarms import Alarms, log
 from streamer.background import BackgroundReader
 from streamer.config import Config
-from streamer.encoding import Encoder
 from streamer.errors import UnavailableError, UserError
 from streamer.fitting import fixed_settings, refit_events, require_fit
-from streamer.intake import Intake, Mode, Stretch, decoders_for
+from streamer.intake import Mode, Stretch
 from streamer.kafka_clients import TIMEOUT_MS, Kafka, topic_of
-from streamer.kafka_source import KafkaSource, Offsets
+from streamer.kafka_source import Offsets
 from streamer.ownership import own
 from streamer.publisher import Publisher
+from streamer.reading import read_topics
 from streamer.snapshots import load_snapshot, save_snapshot
 from streamer.store import Store
 from streamer.summary import describe
@@ -120,19 +119,6 @@ class Daemon:
         except UserError as error:
             self._alarms.update("reset_fails", f"cannot look for or carry out a reset of the learner: {error}")
         self._asked_at = time.monotonic()
-
-
-def read_topics(
-    config: Config, mode: Mode, skip_lost: bool, state: dict[str, Any] | None, stopping: Callable[[], bool]
-) -> Iterator[Stretch]:
-    feast = config.feast
-    lookup = partial(TrainingLookup, cache_ms=feast.cache_ms if feast else 0, delay_ms=feast.delay_ms if feast else 0)
-    decoders = decoders_for(config, Encoder(config.kinds, feast, lookup))
-    fields = {stream: decoder.fields for stream, decoder in decoders.items()}
-    offsets = state["offsets"] if state else None
-    source = KafkaSource(config, fields, offsets, follow=mode is Mode.FOLLOW, skip_lost=skip_lost)
-    log.info("reading %s", " and ".join(f"{n} partitions of {s}" for s, n in source.partitions().items()))
-    yield from Intake(config, mode, decoders, source, stopping, state).stretches()
 
 
 def commit_offsets(config: Config, offsets: Offsets) -> None:

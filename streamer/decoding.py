@@ -49,6 +49,9 @@ class Decoder:
         self._stream, self._key, self._encoder = stream, config.join.key, encoder
         self.fields = stream_fields(config, stream, encoder.fields if encoder else ())
 
+    def feast_usage(self) -> dict[str, dict[str, int]]:
+        return {view.name: dict(view.usage) for view in self._encoder.views} if self._encoder else {}
+
     def decode(self, block: Block) -> tuple[Events, np.ndarray, list[Reject]]:
         """The good rows, their partitions, and the bad rows."""
         columns = named_columns(block.table, self.fields)

@@ -6,12 +6,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from featurestore.lookup import Lookup
+from featurestore.lookup import Lookup, Timing
 from featurestore.view import View, open_views
 from models.hashing import mix_all, name_key
 from models.samples import Samples, number_keys
 from streamer import sql
-from streamer.config import FeastConfig, Kind
+from streamer.config import FeastConfig
+from streamer.config_types import Kind
 from streamer.errors import UserError
 from streamer.ids import hash_ids, identify
 
@@ -27,7 +28,7 @@ class Encoder:
     """`lookup` says how a Feast view is read: as of each event, or as it is now."""
 
     def __init__(
-        self, features: Mapping[str, Kind], feast: FeastConfig | None, lookup: Callable[[View], Lookup]
+        self, features: Mapping[str, Kind], feast: FeastConfig | None, lookup: Callable[[View, Timing], Lookup]
     ) -> None:
         self._features = features
         wanted: dict[str, list[str]] = {}
@@ -35,12 +36,18 @@ class Encoder:
             wanted.setdefault(view, []).append(feature)
         if wanted and feast is None:
             raise UserError(f"the model reads Feast view {next(iter(wanted))!r}, so feast.repo must be set")
-        self._lookups = [lookup(view) for view in open_views(feast.repo, wanted, identify)] if feast and wanted else []
-        self._entity_fields = {
-            key: feast.entities.get(key, key) for each in self._lookups for key in each.view.keys if feast
-        }
+        self._lookups: list[Lookup] = []
+        self._entity_fields: dict[str, str] = {}
+        if feast and wanted:
+            timing = Timing(feast.delay_ms, feast.cache_ms)
+            self._lookups = [lookup(view, timing) for view in open_views(feast.repo, wanted, identify)]
+            self._entity_fields = {key: feast.entities.get(key, key) for view in self.views for key in view.keys}
         self._logged = [name for name in features if ":" not in name]
         self.fields = list(dict.fromkeys([*self._logged, *self._entity_fields.values()]))
+
+    @property
+    def views(self) -> list[View]:
+        return [lookup.view for lookup in self._lookups]
 
     def encode(self, fields: Mapping[str, pa.Array], time_ms: np.ndarray) -> tuple[Samples, Problems]:
         """`fields` has a column for each of `self.fields`."""

@@ -4,7 +4,6 @@ import itertools
 import json
 import tempfile
 from collections.abc import Iterator
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +14,8 @@ import torch
 
 from featurestore.lookup import OfflineLookup
 from models.networks import plug_in
-from streamer.config import Config, Kind
+from streamer.config import Config
+from streamer.config_types import Kind
 from streamer.encoding import Encoder, Problems, encode_feature
 from streamer.errors import UserError, suggestion
 from streamer.live import LiveModel
@@ -55,8 +55,8 @@ def export_ids(config: Config, number: int | None, location: str, field: str, ou
 
 def export_samples(config: Config, number: int | None, location: str, out: Path) -> int:
     """A fields x dim matrix for each row. Feast's features are as of the row's time, or of now if it has none."""
-    live, time, feast = _load(config, number), config.impressions.time, config.feast
-    encoder = Encoder(live.schema.features, feast, partial(OfflineLookup, delay_ms=feast.delay_ms if feast else 0))
+    live, time = _load(config, number), config.impressions.time
+    encoder = Encoder(live.schema.features, config.feast, OfflineLookup)
     fields = list(dict.fromkeys([time, *encoder.fields]))
 
     def embed(block: pa.Table) -> pa.Table:

@@ -41,6 +41,7 @@ class FileSource:
             probation.judge(caught_up=True, last_chance=True)
         self._readers = {stream: self._blocks(stream, "ORDER BY time_ms NULLS LAST") for stream in decoders}
         self._reached_ms = dict.fromkeys(decoders, 0)
+        self._left = {stream: len(database.table(stream)) for stream in decoders}
 
     def _blocks(self, stream: str, clause: str) -> Iterator[Block]:
         for batch in self._database.cursor().sql(f"FROM {stream} {clause}").to_arrow_reader(BLOCK_ROWS):
@@ -54,6 +55,9 @@ class FileSource:
     def ended(self) -> Partitions:
         return {stream: [] if stream in self._readers else [0] for stream in self._reached_ms}
 
+    def backlog(self) -> dict[str, list[int]]:
+        return {stream: [rows] for stream, rows in self._left.items()}
+
     def read(self, paused: Partitions) -> list[Block]:
         wanted = [stream for stream in self._readers if not paused[stream]]
         if not wanted:
@@ -64,6 +68,7 @@ class FileSource:
             del self._readers[stream]
             return []
         self._reached_ms[stream] = block.table["time_ms"][-1].as_py() or self._reached_ms[stream]
+        self._left[stream] -= len(block.table)
         return [block]
 
     def reject(self, rejects: Sequence[Reject]) -> None:

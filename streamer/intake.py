@@ -4,7 +4,7 @@ import copy
 import time
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import Enum
 from functools import partial
 from typing import Any, Protocol, TypeVar
@@ -45,11 +45,25 @@ class Source(Protocol):
     def ended(self) -> Partitions:
         """The partitions that are known to have been read to their end."""
 
+    def backlog(self) -> dict[str, list[int]]:
+        """How many rows each partition has left, as far as is known."""
+
     def reject(self, rejects: Sequence[Reject]) -> None:
         """Keep them safely before returning."""
 
     def offsets(self) -> Any:
         """Where to go on reading."""
+
+
+@dataclass
+class ReaderStatus:
+    """For people and monitors. No result depends on it."""
+
+    backlog: dict[str, list[int]] = field(default_factory=dict)  # unread rows, by stream and partition
+    clocks_ms: dict[str, list[int]] = field(default_factory=dict)  # START_OF_TIME with too few events yet
+    holder: tuple[str, int] | None = None  # the stream and partition that hold time back
+    waiting: int = 0  # events that are read but not yet due
+    feast: dict[str, dict[str, int]] = field(default_factory=dict)  # each view's `View.usage`
 
 
 @dataclass
@@ -64,6 +78,7 @@ class Stretch:
     alarms: Alarms
     checkpoint: dict[str, Any] | None  # the intake's state just after these events, when a snapshot is due
     last: bool = False  # no later stretch has a checkpoint
+    status: ReaderStatus = field(default_factory=ReaderStatus)
 
 
 def decoders_for(config: Config, encoder: Encoder) -> dict[str, Decoder]:
@@ -166,7 +181,13 @@ class Intake:
         self._timeline.watch_for_standstill(time.time())
         state = self._state() if checkpoint else None
         alarms, counts = copy.deepcopy(self._alarms), self._counts.copy()
-        return Stretch(impressions, clicks, self._timeline.until_ms, counts, stuck, alarms, state)
+        until_ms = self._timeline.until_ms
+        return Stretch(impressions, clicks, until_ms, counts, stuck, alarms, state, status=self._status())
+
+    def _status(self) -> ReaderStatus:
+        timeline, feast = self._timeline, self._decoders["impressions"].feast_usage()
+        clocks_ms = {stream: clocks.clocks.tolist() for stream, clocks in timeline.clocks.items()}
+        return ReaderStatus(self._source.backlog(), clocks_ms, timeline.slowest(), len(timeline), feast)
 
     def _state(self) -> dict[str, Any]:
         return {

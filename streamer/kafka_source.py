@@ -56,6 +56,12 @@ class KafkaSource:
             for stream, topic in self._topics.items()
         }
 
+    def backlog(self) -> dict[str, list[int]]:
+        return {
+            stream: [max(self._ends.get((topic, n), 0) - at, 0) for n, at in enumerate(self._offsets[stream])]
+            for stream, topic in self._topics.items()
+        }
+
     def read(self, paused: Partitions) -> list[Block]:
         offsets = self._offsets
         with self._kafka.reaching("read the topics"):

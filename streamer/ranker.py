@@ -3,7 +3,6 @@
 import json
 import threading
 from collections.abc import Mapping, Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -108,10 +107,9 @@ class Ranker:
         return self._subscriber.serving
 
     def _prepare(self, manifest: Manifest) -> None:
-        features, feast = manifest.model_schema.features, self._config.feast
+        features = manifest.model_schema.features
         if str(features) not in self._encoders:
-            lookup = partial(ServingLookup, cache_ms=feast.cache_ms if feast else 0)
-            self._encoders[str(features)] = Encoder(features, feast, lookup)
+            self._encoders[str(features)] = Encoder(features, self._config.feast, ServingLookup)
 
     def _encode(self, schema: Schema, impressions: Sequence[Fields]) -> Samples:
         if not impressions:

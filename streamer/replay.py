@@ -42,8 +42,7 @@ def replay(config: Config, impressions: str | Path, clicks: str | Path, out: Pat
 def read_files(
     config: Config, logs: dict[str, LogFile], scratch: Path, stopping: Callable[[], bool]
 ) -> Iterator[Stretch]:
-    delay_ms = config.feast.delay_ms if config.feast else 0
-    decoders = decoders_for(config, Encoder(config.kinds, config.feast, partial(OfflineLookup, delay_ms=delay_ms)))
+    decoders = decoders_for(config, Encoder(config.kinds, config.feast, OfflineLookup))
     with open_database(scratch) as database, (scratch / "rejects.jsonl").open("w") as rejects:
         load_logs(database, config, logs, {stream: decoder.fields for stream, decoder in decoders.items()})
         save_keys(database, decoders["impressions"].fields, config.join.key, scratch)

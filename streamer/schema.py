@@ -11,7 +11,8 @@ from featurestore.rates import bucket_names
 from models.config import Architecture, Shape
 from models.networks import USER_AND_ITEM_ONLY, WITH_CROSSES, network_class
 from models.samples import Samples
-from streamer.config import Config, Kind, ModelConfig
+from streamer.config import Config, ModelConfig
+from streamer.config_types import Kind
 from streamer.errors import UserError, suggestion
 
 

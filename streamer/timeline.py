@@ -70,11 +70,17 @@ class Timeline:
         stands = now - self._standstill[1] > _STANDSTILL_S
         self._alarms.update("time_stands_still", f"time is held back by {self.holder()}" if stands else None)
 
-    def holder(self) -> str:
-        """Which partition holds time back, in words."""
+    def slowest(self) -> tuple[str, int] | None:
+        """The stream and partition that hold time back."""
         stream, clocks = min(self.clocks.items(), key=lambda item: item[1].clock_ms)
+        return (stream, clocks.slowest) if len(clocks.clocks) else None
+
+    def holder(self) -> str:
+        """The same in words."""
+        stream, partition = self.slowest() or ("impressions", 0)
+        clocks = self.clocks[stream]
         at = f"at {format_time(clocks.clock_ms)}" if clocks.clock_ms > START_OF_TIME else "with too few events yet"
-        return f"partition {clocks.slowest} of {stream}, {at}"
+        return f"partition {partition} of {stream}, {at}"
 
     def state(self) -> dict[str, Any]:
         return {

@@ -36,7 +36,8 @@ def test_every_setting_and_model_is_described():
             settings += [f"{name}.{inner.alias or key}" for key, inner in section.model_fields.items()]
         else:
             settings.append(name)
-    assert [name for name in settings if f"`{name}`" not in (ROOT / "docs/configuration.md").read_text()] == []
+    manual = "".join(page.read_text() for page in PAGES)
+    assert [name for name in settings if f"`{name}`" not in manual] == []
     assert [name for name in NETWORKS if f"`{name}`" not in (ROOT / "docs/models.md").read_text()] == []
 
 

@@ -10,7 +10,7 @@ from feast import FeatureView, PushSource
 from feast.data_source import PushMode
 
 from featurestore.errors import FeastError, FeastUnavailableError
-from featurestore.lookup import OfflineLookup, ServingLookup, TrainingLookup
+from featurestore.lookup import OfflineLookup, ServingLookup, Timing, TrainingLookup
 from featurestore.view import open_views
 from ops.feast_repo import create_repo
 from streamer.ids import identify
@@ -45,8 +45,8 @@ def scores(lookup, *asked):
 
 
 LOOKUPS = {
-    "replay": lambda v, delay=0: OfflineLookup(v, delay),
-    "daemon": lambda v, delay=0: TrainingLookup(v, 30_000, delay),
+    "replay": lambda v, delay=0: OfflineLookup(v, Timing(delay)),
+    "daemon": lambda v, delay=0: TrainingLookup(v, Timing(delay, 30_000)),
 }
 
 
@@ -113,7 +113,7 @@ def test_feast_is_asked_once_for_each_distinct_key_until_the_cache_is_old(tmp_pa
     monkeypatch.setattr(
         users, "read_online", lambda keys: asked.append(sorted(keys[0].to_pylist())) or read_online(keys)
     )
-    cached, uncached = ServingLookup(users, cache_ms=60_000), ServingLookup(users, cache_ms=0)
+    cached, uncached = ServingLookup(users, Timing(cache_ms=60_000)), ServingLookup(users, Timing())
     assert scores(cached, (1, 1), (3, 1), (1, 1)) + scores(cached, (3, 1), (2, 1), (1, 1)) == [
         10,
         None,
@@ -135,14 +135,14 @@ def test_a_pushed_view_must_keep_its_history(tmp_path, mode):
     store.push("pushes", pd.DataFrame({"user": [1], "score": [11], "event_timestamp": [at(5)]}), to=mode)
     if mode == PushMode.ONLINE:
         with pytest.raises(FeastError, match=r"give the label away.*log its features in the impression"):
-            TrainingLookup(view(tmp_path), 0, 0)
+            TrainingLookup(view(tmp_path), Timing())
     else:
-        assert scores(TrainingLookup(view(tmp_path), 0, 0), (1, 4), (1, 6)) == [10, 11]
+        assert scores(TrainingLookup(view(tmp_path), Timing()), (1, 4), (1, 6)) == [10, 11]
 
 
 def test_an_outage_raises_and_never_looks_like_missing_values(tmp_path):
     repo(tmp_path, [(1, 10, 0), (1, 11, 5)])
-    daemon, history = TrainingLookup(view(tmp_path), 30_000, 0), tmp_path / "data/users.parquet"
+    daemon, history = TrainingLookup(view(tmp_path), Timing(cache_ms=30_000)), tmp_path / "data/users.parquet"
     history.rename(tmp_path / "away")
     with pytest.raises(FeastUnavailableError, match="offline store"):
         scores(daemon, (1, 1))

@@ -5,8 +5,8 @@ import pyarrow.compute as pc
 import pytest
 
 from streamer import timeline
-from streamer.daemon import read_topics
 from streamer.intake import Mode
+from streamer.reading import read_topics
 from tests.support.deployment import PARTITIONS, minutes, partition_of
 from tests.support.project import MINUTE, T0, counts_of, outcome, shop_logs
 
