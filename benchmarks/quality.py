@@ -14,29 +14,32 @@ import tempfile
 import time
 from collections import Counter
 from collections.abc import Iterator
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
-from river import linear_model, optim
 
 from models.networks import NETWORKS
+from models.samples import Samples
 from streamer.alarms import log_to_stderr
+from streamer.backtest.reading import read_files
+from streamer.backtest.rivals import Logistic, Rival
 from streamer.config import Config
 from streamer.config_file import load_config
 from streamer.events import Cursor, Events
 from streamer.intake import Stretch
 from streamer.join import Join
+from streamer.log_tables import open_logs
 from streamer.loop import Loop
 from streamer.metrics import Quality
-from streamer.replay import read_files
-from streamer.tables import LogFile
+from streamer.schema import Schema
 from tests.support.project import MINUTE, T0, Project, shop_logs
 
 
 def read(config: Config, folder: Path) -> list[Stretch]:
-    logs = {stream: LogFile(folder / f"{stream}.parquet") for stream in config.streams}
+    logs = open_logs(config, folder / "impressions.parquet", folder / "clicks.parquet")
     with tempfile.TemporaryDirectory() as scratch:
-        return list(read_files(config, logs, Path(scratch), lambda: False))
+        return [leg.stretch for leg in read_files(config, logs, Path(scratch))]
 
 
 def ours(config: Config, stretches: list[Stretch]) -> dict:
@@ -46,13 +49,7 @@ def ours(config: Config, stretches: list[Stretch]) -> dict:
     return {**loop.served.summary(), "rate": loop.counts["trained"] / (time.perf_counter() - began)}
 
 
-def peer(config: Config, stretches: list[Stretch], predict, learn) -> dict:
-    """`predict(keys)` gives a logit. Both take one row, as a list of feature keys."""
-
-    def rows(events: Events) -> Iterator[list[int]]:
-        keys, starts = events.samples.keys.tolist(), events.samples.row_starts.tolist()
-        return (keys[starts[i] : starts[i + 1]] for i in range(len(events)))
-
+def peer(config: Config, stretches: list[Stretch], rival: Rival) -> dict:
     join, tick_ms = Join(config.join.window_ms, config.join.lateness_ms, Counter()), config.publish.every_ms
     shown = Cursor(Events.concat([stretch.impressions for stretch in stretches]))
     clicked = Cursor(Events.concat([stretch.clicks for stretch in stretches]))
@@ -60,39 +57,31 @@ def peer(config: Config, stretches: list[Stretch], predict, learn) -> dict:
     while (next_ms := min(shown.next_due_ms, join.next_close_ms)) < stretches[-1].until_ms:
         end_ms = (next_ms // tick_ms + 1) * tick_ms
         events = shown.pop_before(end_ms)
-        scored = events.but(logit=np.array([predict(keys) for keys in rows(events)], np.float32))
+        scored = events.but(logit=rival.score(events, events.logit) if len(events) else events.logit)
         released, clicks, *_ = join.advance(scored, clicked.pop_before(end_ms), end_ms)
         quality.add(released.logit, clicks > 0)
-        for keys, count in zip(rows(released), clicks.tolist(), strict=True):
-            learn(keys, count > 0)
+        if len(released):
+            rival.learn(released.samples, clicks > 0)
         trained += len(released)
     return {**quality.summary(), "rate": trained / (time.perf_counter() - began)}
 
 
-def vowpal_wabbit(config: Config, stretches: list[Stretch], rate: float) -> dict:
-    from vowpalwabbit import Workspace
+class VowpalWabbit:
+    def __init__(self, schema: Schema, rate: float) -> None:
+        from vowpalwabbit import Workspace
 
-    model = Workspace(f"--loss_function logistic -b 24 -l {rate} --quiet")
+        self._model = Workspace(f"--loss_function logistic -b 24 -l {rate} --quiet")
 
-    def line(keys: list[int]) -> str:
-        return "| " + " ".join(f"k{key}" for key in keys)
+    def _lines(self, samples: Samples) -> Iterator[str]:
+        keys, starts = samples.keys.tolist(), samples.row_starts.tolist()
+        return ("| " + " ".join(f"k{key}" for key in keys[start:stop]) for start, stop in pairwise(starts))
 
-    return peer(
-        config,
-        stretches,
-        lambda k: model.predict(line(k)),
-        lambda k, y: model.learn(f"{2 * y - 1} {line(k)}"),
-    )
+    def score(self, impressions: Events, served: np.ndarray) -> np.ndarray:
+        return np.array([self._model.predict(line) for line in self._lines(impressions.samples)], np.float32)
 
-
-def river(config: Config, stretches: list[Stretch], rate: float) -> dict:
-    model = linear_model.LogisticRegression(optim.AdaGrad(rate))
-
-    def predict(keys: list[int]) -> float:
-        probability = model.predict_proba_one(dict.fromkeys(keys, 1.0))[True]
-        return np.log(probability / (1 - probability))
-
-    return peer(config, stretches, predict, lambda keys, label: model.learn_one(dict.fromkeys(keys, 1.0), label))
+    def learn(self, samples: Samples, labels: np.ndarray) -> None:
+        for line, label in zip(self._lines(samples), labels.tolist(), strict=True):
+            self._model.learn(f"{2 * label - 1} {line}")
 
 
 def show(name: str, result: dict) -> None:
@@ -108,11 +97,12 @@ def compare_models(folder: Path) -> None:
             by_features[str(config.kinds)] = read(config, folder)
         show(f"`{name}`", ours(config, by_features[str(config.kinds)]))
     config = load_config(folder / "freshrank.yaml")
-    peers = {"river, logistic": river}
+    peers = {"river, logistic": Logistic}
     if importlib.util.find_spec("vowpalwabbit"):
-        peers["Vowpal Wabbit, logistic"] = vowpal_wabbit
-    for name, run in peers.items():
-        results = [run(config, by_features[str(config.kinds)], rate) for rate in (0.05, 0.1, 0.25, 0.5)]
+        peers["Vowpal Wabbit, logistic"] = VowpalWabbit
+    for name, kind in peers.items():
+        rivals = (kind(Schema.of(config), rate) for rate in (0.05, 0.1, 0.25, 0.5))
+        results = [peer(config, by_features[str(config.kinds)], rival) for rival in rivals]
         show(f"{name}, best of four rates", min(results, key=lambda result: result["ne"]))
 
 

@@ -1,21 +1,20 @@
 """Settings of the whole process that training on a CPU depends on."""
 
 import ctypes
-import os
 import platform
 
 import torch
 
 from models.config import TrainConfig
+from models.cores import usable_cores
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def prepare_host(config: TrainConfig) -> None:
     """The thread count can change a sum's last bits, so the daemon and the replay must use the same."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     # One core is the reader's, and small matrix products gain nothing from more than a few.
-    torch.set_num_threads(config.threads or max(1, min(cores - 1, config.batch_size // 128, 8)))
+    torch.set_num_threads(config.threads or max(1, min(usable_cores() - 1, config.batch_size // 128, 8)))
     # Adam's averages for idle units decay into denormal numbers, which slow a CPU tenfold.
     torch.set_flush_denormal(True)
     if platform.libc_ver()[0] == "glibc":

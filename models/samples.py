@@ -78,6 +78,10 @@ class Samples:
         """
         return Samples(*_combine(self.keys, self.lengths, pairs))
 
+    def ids(self, field: int) -> np.ndarray:
+        """int64 [rows]: the key of a field that has at most one, or 0."""
+        return _first_keys(self.keys, self.row_starts, self.lengths, field)
+
     def split_numbers(self, fields: Sequence[int]) -> tuple["Samples", np.ndarray]:
         """Undo `number_keys` in these fields: samples with one key for each, and float32 [rows, fields]."""
         if not fields:
@@ -191,6 +195,18 @@ def _combine(keys: np.ndarray, lengths: np.ndarray, pairs: np.ndarray) -> tuple[
                     combined[at] = mix(keys[starts[a] + i // width], keys[starts[b] + i % width])
                 at += 1
     return combined, new_lengths
+
+
+@kernel
+def _first_keys(keys: np.ndarray, starts: np.ndarray, lengths: np.ndarray, field: int) -> np.ndarray:
+    found = np.zeros(len(lengths), np.int64)
+    for row in range(len(found)):
+        if lengths[row, field]:
+            at = starts[row]
+            for before in range(field):
+                at += lengths[row, before]
+            found[row] = keys[at]
+    return found
 
 
 @kernel

@@ -8,13 +8,28 @@ from ops.cli_common import config_of
 
 
 def add_commands(add: Callable[..., argparse.ArgumentParser]) -> None:
-    replay = add("replay", _replay, "backtest: run the same loop over log files")
-    replay.add_argument("--out", type=Path, required=True, metavar="DIR", help="the folder for the results")
+    init = add("init", _init, "look at sample files or topics, and write a config for them", config=False)
+    _add_logs(init, required=True)
+    init.add_argument("--label", metavar="COLUMN", help="the impressions' column that says which were clicked")
+    init.add_argument("--kafka", metavar="ADDRESS", help="--impressions and --clicks are topics on this broker")
+    init.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="a setting not to guess")
+    init.add_argument("--out", type=Path, default=Path("freshrank.yaml"), metavar="FILE", help="default: %(default)s")
 
-    feed = add("feed", _feed, "send log files to the event topics, in time order")
-    for command in (replay, feed):
-        for stream in ("impressions", "clicks"):
-            command.add_argument(f"--{stream}", required=True, metavar="F", help="Parquet, CSV or JSON Lines")
+    replay = add("replay", _replay, "backtest: run the same loop over log files or, without any, over the topics")
+    _add_logs(replay, required=False)
+    replay.add_argument("--label", metavar="COLUMN", help="the impressions' column that says which were clicked")
+    replay.add_argument("--out", type=Path, required=True, metavar="DIR", help="the folder for the results")
+    replay.add_argument("--from", metavar="TIME", help="leave out earlier impressions, as in 2024-05-01T12:00Z")
+    replay.add_argument("--to", metavar="TIME", help="leave out impressions from this time on")
+    replay.add_argument(
+        "--compare", action="append", default=[], metavar="frozen,daily", help="add stale models, and two baselines"
+    )
+    replay.add_argument("--no-baselines", action="store_true", help="leave those out; the logistic one is slow")
+    replay.add_argument("--vary", action="append", default=[], metavar="KEY=A,B", help="run every combination")
+    replay.add_argument("--warm-up", metavar="DURATION", help="default: the first fifth of the impressions")
+    replay.add_argument("--save-state", metavar="DIR", help="keep a state here that the daemon can start from")
+
+    _add_logs(add("feed", _feed, "send log files to the event topics, in time order"), required=True)
 
     export = add("export", _export, "write a version's embeddings to Parquet")
     inputs = export.add_mutually_exclusive_group(required=True)
@@ -25,11 +40,21 @@ def add_commands(add: Callable[..., argparse.ArgumentParser]) -> None:
     export.add_argument("--out", type=Path, required=True, metavar="FILE")
 
 
-def _replay(arguments: argparse.Namespace) -> None:
-    from streamer.replay import replay
-    from streamer.summary import describe
+def _add_logs(command: argparse.ArgumentParser, required: bool) -> None:
+    command.add_argument("--impressions", required=required, metavar="F", help="Parquet, CSV or JSON Lines")
+    command.add_argument("--clicks", metavar="F", help="unless they are in the same file")
 
-    print(describe(replay(config_of(arguments), arguments.impressions, arguments.clicks, arguments.out)))
+
+def _init(arguments: argparse.Namespace) -> None:
+    from ops.init.command import init
+
+    print(init(arguments))
+
+
+def _replay(arguments: argparse.Namespace) -> None:
+    from ops.replay import run_replay
+
+    print(run_replay(arguments))
 
 
 def _feed(arguments: argparse.Namespace) -> None:

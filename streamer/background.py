@@ -1,88 +1,60 @@
 """Runs the intake in a process of its own, so that reading and Feast do not share the GIL with training."""
 
-import gc
-import multiprocessing
 import os
 import queue
-import signal
 import threading
-import traceback
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
 from multiprocessing.connection import Connection
-from typing import Self
+from typing import Any, Generic, Self, TypeVar
 
-from streamer.alarms import log, log_to_stderr
-from streamer.errors import EXPECTED, UserError
-from streamer.intake import Stretch
+from streamer.child import Child, as_sendable
 
 _STRETCHES_AHEAD = 4
 
-Producer = Callable[[Callable[[], bool]], Iterator[Stretch]]
+T = TypeVar("T")
+Producer = Callable[[Callable[[], bool]], Iterator[T]]
 
 
-class BackgroundReader:
+class BackgroundReader(Generic[T]):
     """Iterates over `produce(stopping)`, which must be picklable. It starts at once, while the caller loads torch."""
 
-    def __init__(self, produce: Producer) -> None:
-        context = multiprocessing.get_context("spawn")
-        self._pipe, theirs = context.Pipe()
-        arguments = produce, theirs, log.getEffectiveLevel()
-        self._process = context.Process(target=_serve, args=arguments, daemon=True)
-        self._process.start()
-        theirs.close()
+    def __init__(self, produce: Producer[T]) -> None:
+        self._child = Child(partial(_serve, produce))
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._process.kill()
-        self._process.join()
-        self._pipe.close()
+        self._child.close()
 
     def stop(self) -> None:
         """Ask for a last stretch. Safe in a signal handler."""
         with suppress(OSError):
-            self._pipe.send_bytes(b"stop")
+            self._child.pipe.send_bytes(b"stop")
 
-    def __iter__(self) -> Iterator[Stretch]:
-        while True:
-            try:
-                item = self._pipe.recv()
-            except (EOFError, OSError):
-                self._process.join()
-                raise UserError(f"the reading process died, with exit code {self._process.exitcode}") from None
-            if item is None:
-                return
-            if isinstance(item, Exception):
-                raise item
+    def __iter__(self) -> Iterator[T]:
+        while (item := self._child.receive()) is not None:
             yield item
 
 
-def _serve(produce: Producer, pipe: Connection, log_level: int) -> None:
-    # A terminal or a supervisor signals the whole group. The parent decides when this process ends.
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    log_to_stderr(log_level)
-    # The client makes several objects for each record, and none of them is in a cycle.
-    gc.set_threshold(1_000_000)
+def _serve(produce: Producer[Any], pipe: Connection) -> None:
     stop = threading.Event()
-    items: queue.Queue[Stretch | Exception | None] = queue.Queue(_STRETCHES_AHEAD)
+    items: queue.Queue[Any] = queue.Queue(_STRETCHES_AHEAD)
     threading.Thread(target=_send, args=(pipe, items), daemon=True).start()
     listener = threading.Thread(target=_listen, args=(pipe, stop), daemon=True)
     listener.start()
     try:
-        for stretch in produce(stop.is_set):
-            items.put(stretch)
+        for item in produce(stop.is_set):
+            items.put(item)
         items.put(None)
-    except EXPECTED as error:
-        items.put(error)
-    except Exception:
-        items.put(RuntimeError(f"the reading process failed:\n{traceback.format_exc()}"))
+    except Exception as error:
+        items.put(as_sendable(error))
     listener.join()
 
 
-def _send(pipe: Connection, items: queue.Queue[Stretch | Exception | None]) -> None:
+def _send(pipe: Connection, items: queue.Queue[Any]) -> None:
     with suppress(OSError):
         while True:
             pipe.send(items.get())

@@ -1,5 +1,6 @@
 """Notices lost clicks, so that they do not teach "nobody clicks"."""
 
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -14,6 +15,11 @@ _HOUR_MS = 3_600_000
 _NEW_LEVEL_MS = 3 * _HOUR_MS
 # The usual rate forgets by half over six hours or 300 positives, whichever takes longer.
 _HALF_LIFE_MS, _HALF_LIFE_POSITIVES = 6 * _HOUR_MS, 300
+
+
+def contrast_keys(examples: Mapping[str, str | None]) -> str:
+    shown, clicked = examples.get("impressions"), examples.get("clicks")
+    return f" (an impression has {shown}, and a click has {clicked})" if shown and clicked else ""
 
 
 @dataclass
@@ -37,6 +43,7 @@ class ClickGuard:
     def __init__(self, alarms: Alarms, alarm: str = "clicks_lost") -> None:
         self._alarms, self._alarm = alarms, alarm
         self._memory = _Memory()
+        self.example_keys: Mapping[str, str | None] = {}
 
     def see_clicks(self, clicks: Events, matches: int) -> None:
         self._memory.clicks += len(clicks)
@@ -56,7 +63,8 @@ class ClickGuard:
     def _doubt(self, labels: np.ndarray, now_ms: int) -> str | None:
         memory = self._memory
         if memory.clicks >= _EXPECTED and not memory.matches:
-            return f"none of {memory.clicks} clicks has found its impression, so join.key may be wrong"
+            keys = contrast_keys(self.example_keys)
+            return f"none of {memory.clicks} clicks has found its impression, so join.key may be wrong{keys}"
         if self._clicks_are_lost(labels, now_ms):
             rate = memory.usual_positives / memory.usual_impressions
             return f"under a third of the usual clicks ({rate:.2%} of impressions) find their impression"

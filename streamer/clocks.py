@@ -43,9 +43,12 @@ class TopicClocks:
     def slowest(self) -> int:
         return int(np.where(self._excused, END_OF_TIME, self.clocks).argmin())
 
-    def observe(self, partitions: np.ndarray, time_ms: np.ndarray, now: float) -> np.ndarray:
-        """Move the clocks, and return when each event takes effect."""
-        heard = np.unique(partitions)
+    def observe(
+        self, partitions: np.ndarray, time_ms: np.ndarray, now: float, leading: np.ndarray | None = None
+    ) -> np.ndarray:
+        """Move the clocks, and return when each event takes effect. Only the `leading` event of a slate moves one."""
+        leading = np.ones(len(time_ms), bool) if leading is None else leading
+        heard = np.flatnonzero(np.bincount(partitions))
         if self._active_at and now - self._active_at > self._idle_ms / 1000:
             # The topic resumes, perhaps one partition at a time, so the others get their full wait again.
             # A trickle on a sparse partition is no resumption, or it could keep a busy one's wait from ending.
@@ -53,7 +56,7 @@ class TopicClocks:
             self._restart(~busy | busy[heard].any())
         self._restart(heard)
         self._active_at = now
-        return _observe(self.clocks, self._recent, partitions, time_ms, self._lateness_ms)
+        return _observe(self.clocks, self._recent, partitions, time_ms, leading, self._lateness_ms)
 
     def _restart(self, partitions: np.ndarray) -> None:
         self._silent_since[partitions], self._excused[partitions] = np.nan, False
@@ -95,13 +98,19 @@ class TopicClocks:
 
 @kernel
 def _observe(
-    clocks: np.ndarray, recent: np.ndarray, partitions: np.ndarray, time_ms: np.ndarray, lateness_ms: int
+    clocks: np.ndarray,
+    recent: np.ndarray,
+    partitions: np.ndarray,
+    time_ms: np.ndarray,
+    leading: np.ndarray,
+    lateness_ms: int,
 ) -> np.ndarray:
     due_ms = np.empty_like(time_ms)
     for i, p in enumerate(partitions):
-        for j in range(_RECENT - 1):
-            recent[p, j] = recent[p, j + 1]
-        recent[p, _RECENT - 1] = time_ms[i]
+        if leading[i]:
+            for j in range(_RECENT - 1):
+                recent[p, j] = recent[p, j + 1]
+            recent[p, _RECENT - 1] = time_ms[i]
         # The median is the largest time that at least five of the nine reach.
         for j in range(_RECENT):
             if recent[p, j] > clocks[p]:

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, ByteSize, ConfigDict, Field, PrivateAttr, model_validator
+from pydantic import AfterValidator, BeforeValidator, ByteSize, ConfigDict, Field, PrivateAttr, model_validator
 
 from models.config import TrainConfig
 from models.networks import NETWORKS, USER_AND_ITEM_ONLY
@@ -12,12 +12,36 @@ from streamer.config_types import Duration, Kind, Name, Names, Section, Topic, l
 from streamer.errors import suggestion
 from streamer.units import parse_duration_ms
 
+TELL_APART = "so a field must tell them apart, as in impressions.where: {type: view} and clicks.where: {type: click}"
+ROW, POSITION = "_row", "_position"  # fields that freshrank fills in: of a row in its file, and of an item in its slate
+
 
 class StreamConfig(Section):
     topic: Topic | None = None
     time: Name
     time_format: Name | None = None
     optional: Names = ()
+    key: Names = ()
+    where: dict[Name, Annotated[Names, Field(min_length=1)]] = {}
+    columns: Names = ()
+
+
+class ImpressionsConfig(StreamConfig):
+    slate: Name | None = None
+    label: Name | None = None
+
+
+class ReadingConfig(Section):
+    """The keys of `kafka` that are not the client's."""
+
+    model_config = ConfigDict(extra="ignore")
+
+    client: Literal["kafka-python", "librdkafka"] = "kafka-python"
+    readers: int | None = Field(default=None, ge=1, le=64)
+
+
+def _for_the_client(settings: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in settings.items() if key not in ReadingConfig.model_fields}
 
 
 class JoinConfig(Section):
@@ -79,8 +103,9 @@ class SnapshotConfig(Section):
 
 
 class Config(Section):
-    kafka: dict[str, Any] = {}
-    impressions: StreamConfig
+    kafka: Annotated[dict[str, Any], AfterValidator(_for_the_client)] = {}
+    reading: ReadingConfig = Field(alias="kafka", default=ReadingConfig())
+    impressions: ImpressionsConfig
     clicks: StreamConfig
     join: JoinConfig
     user: Name
@@ -141,10 +166,44 @@ class Config(Section):
     def streams(self) -> dict[str, StreamConfig]:
         return {"impressions": self.impressions, "clicks": self.clicks}
 
+    def key_of(self, stream: str) -> tuple[str, ...]:
+        return self.streams[stream].key or self.join.key
+
+    @property
+    def shares_a_topic(self) -> bool:
+        return self.clicks.topic is not None and self.clicks.topic == self.impressions.topic
+
     @property
     def topics(self) -> list[str]:
-        sections = self.impressions, self.clicks, self.publish, self.rejects
-        return [section.topic for section in sections if section.topic]
+        events = dict.fromkeys(stream.topic for stream in self.streams.values() if stream.topic)
+        return [*events, self.publish.topic, self.rejects.topic]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _clicks_from_the_label(cls, settings: Any) -> Any:
+        """A labelled row is its own click, so such a file needs neither a key nor a time."""
+        impressions, join = settings.get("impressions"), settings.get("join", {})
+        if not (isinstance(impressions, dict) and isinstance(join, dict) and impressions.get("label")):
+            return settings
+        impressions = {"time": ROW, **impressions}
+        clicks = {name: impressions[name] for name in ("time", "key") if name in impressions}
+        return {**settings, "impressions": impressions, "clicks": clicks, "join": {"key": ROW, "window": "1s", **join}}
+
+    @model_validator(mode="after")
+    def _streams_fit(self) -> Self:
+        for name in (name for name in self.streams if len(self.key_of(name)) != len(self.join.key)):
+            raise ValueError(f"{name}.key must name as many fields as join.key, in the same order")
+        if self.impressions.label in (*self.features, self.user, self.item):
+            raise ValueError(f"{self.impressions.label!r} is the label, so it cannot be a feature")
+        if self.shares_a_topic and not self.told_apart:
+            raise ValueError(f"impressions and clicks are both on topic {self.clicks.topic!r}, {TELL_APART}")
+        return self
+
+    @property
+    def told_apart(self) -> bool:
+        """Can no event pass for both an impression and a click?"""
+        shown, clicked = self.impressions.where, self.clicks.where
+        return any(set(values).isdisjoint(clicked[name]) for name, values in shown.items() if name in clicked)
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -169,7 +228,5 @@ class Config(Section):
                     raise ValueError(f"{setting} names {name!r}, which is scaled and so has no ids; make it numeric")
         topics = self.topics
         for topic in (topic for topic in topics if topics.count(topic) > 1):
-            raise ValueError(
-                f"topic {topic!r} is named twice; impressions, clicks, publish and rejects each need their own"
-            )
+            raise ValueError(f"topic {topic!r} is named twice; events, publish and rejects each need their own")
         return self

@@ -1,13 +1,13 @@
 """What the sections of a config are made of."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from streamer.units import parse_duration_ms
 
 
-def listed(value: object) -> object:
+def listed(value: Any) -> Any:
     return [value] if isinstance(value, str | int) else value
 
 

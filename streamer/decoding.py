@@ -3,7 +3,7 @@
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -26,39 +26,55 @@ Reject = dict[str, Any]
 class Block:
     """Rows of one stream, each partition's in their order.
 
-    `table` has f0, f1, ... for the decoder's fields, `time_ms`, and `problem` for a row that is unreadable.
+    `table` has f0, f1, ... for the decoder's fields, and the columns below.
+
+        time_ms      null if it cannot be read
+        problem      why the row is unreadable, or null
+        message      the bytes that it came from, where they were kept
+        partition    int64
+        origin       its offset, or its row in a file
+        position     in its slate, from 0
+        received_ms  its time must not be far ahead of this
     """
 
     stream: str
     table: pa.Table
+    first_serial: int | None = None  # if given, events are known by numbers from here on, and not by `origin`
+    skipped: int = 0  # messages that `where` left out
+
+    def numbers(self, column: str) -> np.ndarray:
+        return self.table[column].to_numpy()
+
+
+class Decoded(NamedTuple):
+    events: Events
     partitions: np.ndarray
-    origins: np.ndarray
-    received_ms: np.ndarray
-    messages: pa.Array
+    leading: np.ndarray  # is each event the first of its message?
+    rejects: list[Reject]
 
 
 def stream_fields(config: Config, stream: str, features: Sequence[str] = ()) -> list[str]:
     """The fields to read from a stream, the time first."""
-    return list(dict.fromkeys([config.streams[stream].time, *config.join.key, *features]))
+    return list(dict.fromkeys([config.streams[stream].time, *config.key_of(stream), *features]))
 
 
 class Decoder:
     """Clicks have no features, and so no encoder."""
 
     def __init__(self, config: Config, stream: str, encoder: Encoder | None) -> None:
-        self._stream, self._key, self._encoder = stream, config.join.key, encoder
+        self._stream, self._key, self._encoder = stream, config.key_of(stream), encoder
+        self.example_key: str | None = None
         self.fields = stream_fields(config, stream, encoder.fields if encoder else ())
 
     def feast_usage(self) -> dict[str, dict[str, int]]:
         return {view.name: dict(view.usage) for view in self._encoder.views} if self._encoder else {}
 
-    def decode(self, block: Block) -> tuple[Events, np.ndarray, list[Reject]]:
-        """The good rows, their partitions, and the bad rows."""
+    def decode(self, block: Block) -> Decoded:
         columns = named_columns(block.table, self.fields)
         time_ms = block.table["time_ms"].fill_null(-1).to_numpy()
         key = identify([columns[name] for name in self._key])
         unreadable = block.table["problem"].is_valid().to_numpy(zero_copy_only=False)
-        bad = unreadable | (time_ms < 0) | (time_ms > block.received_ms + MAX_AHEAD_MS) | (key == 0)
+        bad = unreadable | (time_ms < 0) | (time_ms > block.numbers("received_ms") + MAX_AHEAD_MS) | (key == 0)
         problems = self._explain(np.flatnonzero(bad), block, columns)
         good = np.flatnonzero(~bad)
         samples = Samples.empty(len(good), 0)
@@ -69,8 +85,11 @@ class Decoder:
                 problems |= {int(good[row]): reason for row, reason in bad_values.items()}
                 fine = np.delete(np.arange(len(good)), list(bad_values))
                 good, samples = good[fine], samples[fine]
-        events = Events.of(time_ms[good], key[good], block.origins[good], samples)
-        return events, block.partitions[good], self._rejects(problems, block, columns)
+        if len(good):
+            self.example_key = ", ".join(f"{name}={str(columns[name][good[-1]])[:80]!r}" for name in self._key)
+        origins = block.numbers("origin")[good] if block.first_serial is None else block.first_serial + good
+        events, leading = Events.of(time_ms[good], key[good], origins, samples), block.numbers("position")[good] == 0
+        return Decoded(events, block.numbers("partition")[good], leading, self._rejects(problems, block, columns))
 
     def _explain(self, rows: np.ndarray, block: Block, columns: dict[str, pa.Array]) -> Problems:
         if not len(rows):
@@ -96,19 +115,22 @@ class Decoder:
         return dict(zip(rows.tolist(), reasons, strict=True))
 
     def _rejects(self, problems: Problems, block: Block, columns: dict[str, pa.Array]) -> list[Reject]:
+        if not problems:
+            return []
         rows = np.array(sorted(problems), np.int64)
-        messages = pc.binary_slice(block.messages.take(rows), 0, _REJECTED_BYTES).to_pylist()
-        readable = block.table["problem"].is_null().to_numpy(zero_copy_only=False) if problems else []
+        table = block.table.select(["message", "partition", "origin"]).take(rows)
+        messages = pc.binary_slice(table["message"], 0, _REJECTED_BYTES).to_pylist()
+        places = zip(table["partition"].to_pylist(), table["origin"].to_pylist(), strict=True)
         rejects = []
-        for row, message in zip(rows.tolist(), messages, strict=True):
+        for row, message, (partition, offset) in zip(rows.tolist(), messages, places, strict=True):
             if message is None:
                 values = {name: column[row].as_py() for name, column in columns.items() if column[row].is_valid}
-                message = json.dumps(values, default=str).encode()[:_REJECTED_BYTES] if readable[row] else b""
+                message = json.dumps(values, default=str).encode()[:_REJECTED_BYTES] if values else b""
             rejects.append(
                 {
                     "stream": self._stream,
-                    "partition": int(block.partitions[row]),
-                    "offset": int(block.origins[row]),
+                    "partition": partition,
+                    "offset": offset,
                     "reason": problems[row],
                     "message": message.decode(errors="backslashreplace"),
                 }

@@ -23,7 +23,7 @@ from streamer.messages import named_columns
 from streamer.store import Store
 from streamer.subscriber import load_version
 from streamer.summary import make_folder
-from streamer.tables import BLOCK_ROWS, LogFile, open_database
+from streamer.tables import BLOCK_ROWS, LogFile, Options, open_database
 from streamer.units import now_ms
 from streamer.versions import Versions
 
@@ -80,8 +80,9 @@ def _load(config: Config, number: int | None) -> LiveModel:
 def _blocks(location: str, fields: list[str], config: Config) -> Iterator[pa.Table]:
     stream, numeric = config.impressions, config.number_features
     with tempfile.TemporaryDirectory() as scratch, open_database(Path(scratch)) as database:
-        optional = [stream.time, *stream.optional]
-        LogFile(location).load(database, "impressions", fields, stream.time_format, optional=optional, numeric=numeric)
+        log, optional = LogFile(location), [stream.time, *stream.optional]
+        found = log.load(database, "impressions", fields, Options(stream.time_format, numeric=numeric))
+        log.require("impressions", (field for field in fields if field not in optional), found)
         yield from map(pa.table, database.sql("FROM impressions").to_arrow_reader(BLOCK_ROWS // 4))
 
 

@@ -5,41 +5,62 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
+from confluent_kafka import KafkaError, KafkaException, Message, Producer
+
 from streamer.config import Config
 from streamer.decoding import stream_fields
-from streamer.file_source import load_logs
+from streamer.errors import UnavailableError, UserError
 from streamer.kafka_clients import TIMEOUT_MS, Kafka, topic_of
-from streamer.tables import BLOCK_ROWS, LogFile, open_database
+from streamer.librdkafka import librdkafka_settings
+from streamer.log_tables import load_logs, open_logs
+from streamer.tables import BLOCK_ROWS, open_database
 
 PARTITIONS = 4  # of a topic that has to be created
+_PRODUCER = {
+    "enable.idempotence": True,
+    "partitioner": "murmur2_random",  # as Kafka's own clients
+    "linger.ms": 20,
+    "batch.size": 1 << 18,
+    "message.max.bytes": 2 << 20,
+    "message.timeout.ms": 6 * TIMEOUT_MS,
+    "queue.buffering.max.kbytes": 2**31 - 1,  # a block of rows is the bound
+    "delivery.report.only.error": True,
+}
 
 
-def feed(config: Config, impressions: str | Path, clicks: str | Path) -> Counter[str]:
+def feed(config: Config, impressions: str | Path, clicks: str | Path | None) -> Counter[str]:
     """Send every row, so that the daemon counts and rejects what a replay would. Returns the rows of each stream."""
-    logs = {"impressions": LogFile(impressions), "clicks": LogFile(clicks)}
+    if config.impressions.label:
+        raise UserError("impressions.label is for replays: the daemon needs clicks as events")
+    logs, kafka = open_logs(config, impressions, clicks), Kafka(config)
     topics = {stream: topic_of(config, stream) for stream in logs}
-    kafka = Kafka(config)
     logged = [name for name in config.kinds if ":" not in name]
-    fields = {
-        "impressions": stream_fields(config, "impressions", logged),
-        "clicks": stream_fields(config, "clicks"),
-    }
+    fields = {"impressions": stream_fields(config, "impressions", logged), "clicks": stream_fields(config, "clicks")}
     sent: Counter[str] = Counter()
+    failures: list[KafkaError] = []
+
+    def on_failure(error: KafkaError, _: Message) -> None:
+        failures.append(error)
+
     with tempfile.TemporaryDirectory() as scratch, open_database(Path(scratch)) as database:
         load_logs(database, config, logs, fields, whole_rows=True)
         for topic in topics.values():
             kafka.create_topic(topic, PARTITIONS)
-        both = " UNION ALL ".join(_messages(stream, names, config.join.key) for stream, names in fields.items())
+        both = " UNION ALL ".join(_messages(stream, names, config.key_of(stream)) for stream, names in fields.items())
         ordered = f"SELECT stream, key, message FROM ({both}) ORDER BY time_ms, stream DESC, origin"
-        producer = kafka.producer(linger_ms=20, batch_size=1 << 18, max_request_size=2 << 20)
-        with kafka.reaching("write the events"):
+        try:
+            producer = Producer(librdkafka_settings(config) | _PRODUCER | {"on_delivery": on_failure})
             for batch in database.sql(ordered).to_arrow_reader(BLOCK_ROWS):
                 streams, keys, messages = (column.to_pylist() for column in batch.columns)
-                rows = zip(streams, keys, messages, strict=True)
-                for future in [producer.send(topics[stream], message, key) for stream, key, message in rows]:
-                    future.get(6 * TIMEOUT_MS / 1000)
+                for stream, key, message in zip(streams, keys, messages, strict=True):
+                    producer.produce(topics[stream], message, key)
+                producer.flush()
+                if failures:
+                    raise KafkaException(failures[0])
                 sent.update(streams)
-        producer.close()
+        except KafkaException as error:
+            cause = error.args[0].str()
+            raise UnavailableError(f"cannot write the events at the Kafka broker {kafka.address}: {cause}") from error
     return sent
 
 

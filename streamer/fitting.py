@@ -34,6 +34,8 @@ def require_fit(snapshot: dict[str, Any], config: Config) -> None:
     for name, kind in snapshot["loop"]["models"]["schema"]["features"].items():
         saved[f"features.{name}"], wanted[f"features.{name}"] = kind, config.kinds.get(name, kind)
     for name in sorted(saved.keys() | wanted.keys()):
+        if name.endswith(".topic") and not snapshot["intake"]["offsets"]:
+            continue  # a replay's state has read no topic
         if saved.get(name) != wanted.get(name):
             raise UserError(
                 f"{name} is {wanted.get(name, 'not set')}, but the snapshot was made with "

@@ -9,6 +9,8 @@ from enum import Enum
 from functools import partial
 from typing import Any, Protocol, TypeVar
 
+import numpy as np
+
 from streamer.alarms import Alarms, log
 from streamer.clocks import BUSY_WAIT_S
 from streamer.config import Config
@@ -19,6 +21,7 @@ from streamer.errors import UnavailableError
 from streamer.events import Events
 from streamer.probation import Probation
 from streamer.retry import retry
+from streamer.seen import Seen
 from streamer.timeline import Partitions, Timeline
 
 A = TypeVar("A")
@@ -32,7 +35,7 @@ class Mode(Enum):
     FOLLOW = "follow"  # until told to stop
     ONCE = "once"  # to the present end, keeping open windows
     DRAIN = "drain"  # to the present end, and then every window closes
-    REPLAY = "replay"  # the same without checkpoints, from files that have passed their probation
+    REPLAY = "replay"  # the same with one checkpoint alone, from files that have passed their probation
 
 
 class Source(Protocol):
@@ -64,6 +67,7 @@ class ReaderStatus:
     holder: tuple[str, int] | None = None  # the stream and partition that hold time back
     waiting: int = 0  # events that are read but not yet due
     feast: dict[str, dict[str, int]] = field(default_factory=dict)  # each view's `View.usage`
+    example_keys: dict[str, str | None] = field(default_factory=dict)  # a recent join key of each stream
 
 
 @dataclass
@@ -97,17 +101,17 @@ class Intake:
         self._counts: Counts = Counter(state["counts"] if state else {})
         if state:
             self._timeline.restore(state["timeline"], keep_timers=mode is Mode.ONCE)
+        self._seen = Seen.from_state(state["seen"]) if state and state.get("seen") else None
         self._probations = {}
         for name, stream in config.streams.items():
             fields = decoders[name].fields
             proven = fields if mode is Mode.REPLAY else state["proven"][name] if state else ()
-            self._probations[name] = Probation(name, fields, [*stream.optional, *proven])
+            self._probations[name] = Probation(name, fields, [*stream.optional, *proven], config.impressions.slate)
 
     def stretches(self) -> Iterator[Stretch]:
         """The last one before any window is closed by force always has a checkpoint."""
-        if self._mode is not Mode.REPLAY:
-            yield from self._read(closing=False)
-            yield replace(self._stretch(checkpoint=True), last=True)
+        yield from self._read(closing=False)
+        yield replace(self._stretch(checkpoint=True), last=True)
         if self._mode in (Mode.DRAIN, Mode.REPLAY) and not self._stopping():
             yield from self._read(closing=True)
         elif self._mode is Mode.ONCE and not self._stopping() and len(self._finished()) < len(self._decoders):
@@ -130,7 +134,7 @@ class Intake:
                 self._take_in(block)
             self._excuse_silent_partitions()
             before_ms, now = self._timeline.until_ms, time.monotonic()
-            snapshot_due = now >= snapshot_at and not closing
+            snapshot_due = now >= snapshot_at and not closing and self._mode is not Mode.REPLAY
             stretch = self._stretch(snapshot_due, self._finished() if closing else ())
             if stretch.until_ms > before_ms or snapshot_due or now >= heartbeat_at:
                 yield stretch
@@ -148,13 +152,16 @@ class Intake:
         return retry(partial(action, argument), self._alarms, alarm, give_up)
 
     def _take_in(self, block: Block) -> None:
-        events, partitions, rejects = self._patiently(self._decoders[block.stream].decode, block, "feast_down")
-        self._counts.update({block.stream: len(block.table), f"rejected_{block.stream}": len(rejects)})
+        events, partitions, leading, rejects = self._patiently(self._decoders[block.stream].decode, block, "feast_down")
+        if self._seen:
+            new = np.flatnonzero(self._seen.is_new(block.stream, events))
+            events, partitions, leading = events[new], partitions[new], leading[new]
+        self._counts.update({block.stream: len(events) + len(rejects), f"rejected_{block.stream}": len(rejects)})
         self._probations[block.stream].watch(block, rejects)
         self._probations[block.stream].judge(caught_up=block.stream in self._finished(), last_chance=False)
         if rejects:
             self._patiently(self._source.reject, rejects, "kafka_down")
-        self._timeline.add(block.stream, events, partitions, time.time())
+        self._timeline.add(block.stream, events, partitions, time.time(), leading)
 
     def _excuse_silent_partitions(self) -> None:
         # A run that ends cannot wait for a timer, and a finished log has no silence to wait out.
@@ -178,6 +185,8 @@ class Intake:
     def _stretch(self, checkpoint: bool, finished: Collection[str] = ()) -> Stretch:
         impressions, clicks = self._timeline.take_due(finished)
         stuck = self._mode is Mode.FOLLOW and self._is_stuck()
+        if self._seen and self._timeline.until_ms > self._seen.last_ms + self._config.join.window_ms:
+            self._seen = None
         self._timeline.watch_for_standstill(time.time())
         state = self._state() if checkpoint else None
         alarms, counts = copy.deepcopy(self._alarms), self._counts.copy()
@@ -187,12 +196,14 @@ class Intake:
     def _status(self) -> ReaderStatus:
         timeline, feast = self._timeline, self._decoders["impressions"].feast_usage()
         clocks_ms = {stream: clocks.clocks.tolist() for stream, clocks in timeline.clocks.items()}
-        return ReaderStatus(self._source.backlog(), clocks_ms, timeline.slowest(), len(timeline), feast)
+        examples = {stream: decoder.example_key for stream, decoder in self._decoders.items()}
+        return ReaderStatus(self._source.backlog(), clocks_ms, timeline.slowest(), len(timeline), feast, examples)
 
     def _state(self) -> dict[str, Any]:
         return {
             "offsets": self._source.offsets(),
             "timeline": self._timeline.state(),
             "counts": dict(self._counts),
+            "seen": self._seen and self._seen.state(),
             "proven": {name: sorted(probation.proven) for name, probation in self._probations.items()},
         }

@@ -29,7 +29,10 @@ _PROBE_ROWS = 256
 
 
 class Loop:
-    """`on_trained` is given each tick's trained impressions and their labels. `saved` is an earlier `state()`."""
+    """`on_trained` is given each tick's trained impressions and their labels. `saved` is an earlier `state()`.
+
+    `on_scored` is given each tick's impressions, without live rates, and their logits as served.
+    """
 
     @explaining_gpu_memory()
     def __init__(
@@ -37,6 +40,7 @@ class Loop:
         config: Config,
         on_trained: Callable[[Events, np.ndarray], None] | None = None,
         saved: dict[str, Any] | None = None,
+        on_scored: Callable[[Events, np.ndarray], None] | None = None,
     ) -> None:
         self._models = ModelPair(config, saved and saved["models"])
         self.schema, self.learner, self.live = self._models.schema, self._models.learner, self._models.live
@@ -51,7 +55,7 @@ class Loop:
         self.time_ms = START_OF_TIME
         self.live_as_of: tuple[int, int] | None = None  # event time and rows trained, at the last promotion
         self._tick_ms = config.publish.every_ms
-        self._on_trained = on_trained
+        self._on_trained, self._on_scored = on_trained, on_scored
         self._intake_counts: Counts = Counter()
         self._intake_alarms = Alarms()
         if saved:
@@ -61,6 +65,7 @@ class Loop:
     def advance(self, stretch: Stretch) -> None:
         """Run every tick of the stretch that has something to do."""
         self._intake_counts, self._intake_alarms = stretch.counts, stretch.alarms
+        self.guard.example_keys = stretch.status.example_keys
         shown, clicked, until_ms = Cursor(stretch.impressions), Cursor(stretch.clicks), stretch.until_ms
         while (next_ms := min(shown.next_due_ms, clicked.next_due_ms, self.join.next_close_ms)) < until_ms:
             self.time_ms = min((next_ms // self._tick_ms + 1) * self._tick_ms, until_ms)
@@ -71,6 +76,8 @@ class Loop:
     def _tick(self, impressions: Events, clicks: Events) -> None:
         if len(impressions):
             samples, logits = self.live.score(impressions.samples)
+            if self._on_scored:
+                self._on_scored(impressions, logits)
             impressions = impressions.but(samples=samples, logit=logits)
         joined = self.join.advance(impressions, clicks, self.time_ms)
         self.guard.see_clicks(clicks, joined.matches)

@@ -69,7 +69,7 @@ def _read_only(array: np.ndarray) -> np.ndarray:
     return array
 
 
-def field_names(messages: Iterable[bytes | str]) -> set[str]:
+def field_names(messages: Iterable[bytes | str], slate: str | None = None) -> set[str]:
     """The fields that valid messages have, nested ones with dots. It is slow, and meant for error messages."""
     names: set[str] = set()
 
@@ -77,6 +77,8 @@ def field_names(messages: Iterable[bytes | str]) -> set[str]:
         for key, inner in value.items() if isinstance(value, dict) else ():
             names.add(prefix + key)
             collect(f"{prefix}{key}.", inner)
+            for element in inner if prefix + key == slate and isinstance(inner, list) else ():
+                collect("", element)
 
     for message in messages:
         with suppress(ValueError):

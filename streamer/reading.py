@@ -1,6 +1,7 @@
-"""What the reading process does, for the daemon and for a replay."""
+"""What the daemon's reading process does."""
 
 from collections.abc import Callable, Iterator
+from contextlib import closing
 from typing import Any
 
 from featurestore.lookup import TrainingLookup
@@ -9,6 +10,7 @@ from streamer.config import Config
 from streamer.encoding import Encoder
 from streamer.intake import Intake, Mode, Stretch, decoders_for
 from streamer.kafka_source import KafkaSource
+from streamer.layout import Layout
 
 
 def read_topics(
@@ -17,6 +19,9 @@ def read_topics(
     decoders = decoders_for(config, Encoder(config.kinds, config.feast, TrainingLookup))
     fields = {stream: decoder.fields for stream, decoder in decoders.items()}
     offsets = state["offsets"] if state else None
-    source = KafkaSource(config, fields, offsets, follow=mode is Mode.FOLLOW, skip_lost=skip_lost)
+    from_ms = state["seen"]["before_ms"] if state and not offsets else None  # the state is a replay's
+    layouts = {stream: Layout(config, stream, names, config.shares_a_topic) for stream, names in fields.items()}
+    source = KafkaSource(config, layouts, offsets, follow=mode is Mode.FOLLOW, skip_lost=skip_lost, from_ms=from_ms)
     log.info("reading %s", " and ".join(f"{n} partitions of {s}" for s, n in source.partitions().items()))
-    yield from Intake(config, mode, decoders, source, stopping, state).stretches()
+    with closing(source):
+        yield from Intake(config, mode, decoders, source, stopping, state).stretches()

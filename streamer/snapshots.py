@@ -22,6 +22,10 @@ def save_snapshot(store: Store, state: dict[str, Any], keep: int) -> None:
         store.delete(_name(number))
 
 
+def has_snapshot(store: Store) -> bool:
+    return bool(store.numbers(_FOLDER, _SUFFIX))
+
+
 def load_snapshot(store: Store) -> dict[str, Any] | None:
     numbers = store.numbers(_FOLDER, _SUFFIX)
     for number in reversed(numbers):

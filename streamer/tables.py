@@ -2,8 +2,9 @@
 
 import glob
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +35,21 @@ def open_database(folder: Path) -> duckdb.DuckDBPyConnection:
     return sql.connect(temp_directory=str(folder / "spill"), memory_limit="1500MB")
 
 
+@dataclass(frozen=True)
+class Options:
+    time_format: str | None = None
+    columns: Sequence[str] = ()  # of a CSV file without a header
+    numeric: Collection[str] = ()  # fields that may have decimal commas
+    slate: str | None = None
+    as_text: bool = False  # typed columns become text, as those of messages are
+    whole_rows: bool = False  # `message` is kept for all rows, as JSON
+    limit: int | None = None
+
+    @property
+    def limit_clause(self) -> str:
+        return f" LIMIT {self.limit}" if self.limit else ""
+
+
 class LogFile:
     """A file, a folder of files or a glob, of one format."""
 
@@ -55,109 +71,138 @@ class LogFile:
             raise UserError(f"{location} is empty")
         self._paths = "[" + ", ".join(sql.literal(glob.escape(str(p))) for p in sorted(found)) + "]"
 
-    def load(
-        self, database: duckdb.DuckDBPyConnection, stream: str, fields: Sequence[str], time_format: str | None,
-        *, optional: Collection[str] = (), numeric: Collection[str] = (), whole_rows: bool = False,
-    ) -> None:  # fmt: skip
-        """Make a table named `stream`, with the columns of `parse_messages`, `origin` and `message`.
+    @classmethod
+    def of_messages(cls, path: Path, location: str) -> "LogFile":
+        """A Parquet file with one column, `message`."""
+        log = cls(path)
+        log.format, log.location = "messages", location
+        return log
 
-        `message` is kept for rows that are unreadable and, with `whole_rows`, as JSON for all.
+    def load(
+        self, database: duckdb.DuckDBPyConnection, table: str, fields: Sequence[str], options: Options
+    ) -> set[str]:
+        """Make a table with the columns of `parse_messages`, `origin` and `message`. Returns the fields found.
+
+        `message` is kept for rows that are unreadable.
         """
         cursor = database.cursor()
         with self._reading():
-            if self.format in ("lines", "json"):
-                found = self._load_lines(database, cursor, stream, fields, time_format, whole_rows)
+            if self.format in ("lines", "json", "messages"):
+                found = self._load_lines(database, cursor, table, fields, options)
             else:
-                found = self._load_columns(cursor, stream, fields, time_format, numeric, whole_rows)
+                found = self._load_columns(cursor, table, fields, options)
             if self.format in ("lines", "csv"):
-                self._add_bad_rows(cursor, stream, whole_rows)
-        for field in fields:
-            if found and field not in found and field not in optional:
-                raise missing_field(stream, field, found, f"not in {self.location}")
+                self._add_bad_rows(cursor, table, options.whole_rows)
+        return found
 
-    def _load_lines(
-        self, database: duckdb.DuckDBPyConnection, cursor: duckdb.DuckDBPyConnection, stream: str,
-        fields: Sequence[str], time_format: str | None, whole_rows: bool,
-    ) -> set[str]:  # fmt: skip
+    def require(self, stream: str, fields: Iterable[str], found: Collection[str]) -> None:
+        for field in (field for field in fields if found and field not in found):
+            raise missing_field(stream, field, found, f"not in {self.location}")
+
+    def field_names(self, database: duckdb.DuckDBPyConnection, columns: Sequence[str] = ()) -> list[str]:
+        """Those of the first rows."""
+        with self._reading():
+            if self.format == "csv":
+                return list(columns) or database.sql(f"FROM read_csv({self._paths}[1], ignore_errors = true)").columns
+            if self.format == "parquet":
+                return list(_columns(database.sql(f"FROM read_parquet({self._paths}, union_by_name = true)")))
+            messages = database.cursor().sql(self._messages()).limit(SAMPLE_EVENTS).fetchall()
+            return sorted(field_names(message for (message,) in messages if message))
+
+    def made_up_header(self, database: duckdb.DuckDBPyConnection) -> list[str]:
+        """Names for the columns of a CSV file that has no header. None for any other file."""
+        names = self.field_names(database) if self.format == "csv" else []
+        return names if all(re.fullmatch(r"column\d+", name) for name in names) else []
+
+    def _messages(self) -> str:
+        if self.format == "messages":
+            return f"SELECT message FROM read_parquet({self._paths})"
         source = f"read_csv({self._paths}, {_LINES}, {_BAD_ROWS})"
         if self.format == "json":  # an array, or objects over any number of lines
             source = f"(SELECT json::VARCHAR AS message FROM read_json_objects({self._paths}, format = 'auto'))"
-        messages = f"SELECT encode(message) AS message FROM {source} WHERE trim(message) != ''"
+        return f"SELECT encode(message) AS message FROM {source} WHERE trim(message) != ''"
+
+    def _load_lines(
+        self, database: duckdb.DuckDBPyConnection, cursor: duckdb.DuckDBPyConnection, name: str,
+        fields: Sequence[str], options: Options,
+    ) -> set[str]:  # fmt: skip
         found: set[str] = set()
         rows = 0
 
         def parse(messages: pa.Array) -> pa.Table:
-            table = parse_messages(messages, fields, time_format)
+            table = parse_messages(messages, fields, options.time_format)
             found.update(name for i, name in enumerate(fields) if table[f"f{i}"].null_count < len(table))
             readable = table["problem"].is_null()
             if not rows and not found.issuperset(fields):
-                found.update(field_names(messages.filter(readable)[:SAMPLE_EVENTS].to_pylist()))
-            kept = messages if whole_rows else pc.if_else(readable, None, messages)
+                found.update(field_names(messages.filter(readable)[:SAMPLE_EVENTS].to_pylist(), options.slate))
+            kept = messages if options.whole_rows else pc.if_else(readable, None, messages)
             return table.append_column("origin", pa.arange(rows + 1, rows + len(table) + 1)).append_column(
                 "message", kept
             )
 
-        database.from_arrow(parse(pa.array([], pa.large_binary()))).create(stream)
-        for batch in cursor.sql(messages).to_arrow_reader(BLOCK_ROWS):
-            database.from_arrow(parse(batch["message"].cast(pa.large_binary()))).insert_into(stream)
+        database.from_arrow(parse(pa.array([], pa.large_binary()))).create(name)
+        for batch in cursor.sql(self._messages() + options.limit_clause).to_arrow_reader(BLOCK_ROWS):
+            database.from_arrow(parse(batch["message"].cast(pa.large_binary()))).insert_into(name)
             rows += len(batch)
         return found
 
     def _load_columns(
-        self, cursor: duckdb.DuckDBPyConnection, stream: str, fields: Sequence[str], time_format: str | None,
-        numeric: Collection[str], whole_rows: bool,
-    ) -> set[str]:  # fmt: skip
+        self, cursor: duckdb.DuckDBPyConnection, name: str, fields: Sequence[str], options: Options
+    ) -> set[str]:
         semicolons = False
         if self.format == "parquet":
             source = f"read_parquet({self._paths}, union_by_name = true)"
         else:
-            options = f"skip = {self._title_rows(cursor, fields)}, header = true, all_varchar = true"
-            source = f"read_csv({self._paths}, {options}, {_BAD_ROWS})"
-            sampled = f"read_csv({self._paths}, {options}, ignore_errors = true)"
-            sniffed = f"SELECT Delimiter FROM sniff_csv({self._paths}[1], {options}, ignore_errors = true)"
+            header = f"header = true, skip = {self._title_rows(cursor, fields)}"
+            if options.columns:
+                header = f"header = false, names = [{', '.join(map(sql.literal, options.columns))}]"
+            dialect = f"{header}, all_varchar = true"
+            source = f"read_csv({self._paths}, {dialect}, {_BAD_ROWS})"
+            sampled = f"read_csv({self._paths}, {dialect}, ignore_errors = true)"
+            sniffed = f"SELECT Delimiter FROM sniff_csv({self._paths}[1], {dialect}, ignore_errors = true)"
             semicolons = cursor.sql(sniffed).fetchall() == [(";",)]
         columns = _columns(cursor.sql(f"FROM {source}"))
         found = set(columns)
         selected = []
         for field in fields:
-            spellings = [field] if field in columns else [name for name in columns if _loose(name) == _loose(field)]
+            spellings = [field] if field in columns else [c for c in columns if loose(c) == loose(field)]
             expression, kind = columns[spellings[0]] if len(spellings) == 1 else ("NULL::VARCHAR", "VARCHAR")
-            if semicolons and (field in numeric or field == fields[0]):
+            if semicolons and (field in options.numeric or field == fields[0]):
                 expression = _with_decimal_point(cursor, sampled, expression)
             found.update([field] if len(spellings) == 1 else [])
+            if options.as_text:
+                nested = kind.endswith("]") or kind.startswith(("STRUCT", "MAP"))
+                expression, kind = f"{'to_json' if nested else ''}({expression})::VARCHAR", "VARCHAR"
             selected.append((expression, kind))
         named = ", ".join(f"{expression} AS f{i}" for i, (expression, _) in enumerate(selected))
         message = "NULL"
-        if whole_rows:
+        if options.whole_rows:
             # Configured fields go under their configured names, and the other columns as they are.
-            taken = {_loose(field) for field in fields}
-            values = {
-                name: expression
-                for name, (expression, _) in columns.items()
-                if "." not in name and _loose(name) not in taken
-            }
+            taken = {loose(field) for field in fields}
+            values = {c: expression for c, (expression, _) in columns.items() if "." not in c and loose(c) not in taken}
             values |= {field: expression for field, (expression, _) in zip(fields, selected, strict=True)}
             message = f"encode(json_object({', '.join(f'{sql.literal(k)}, {v}' for k, v in values.items())})::VARCHAR)"
         # A spreadsheet saves its empty rows as bare separators.
         filled = "" if self.format == "parquet" else "WHERE trim(concat(*COLUMNS(* EXCLUDE (__origin)))) != ''"
+        time_ms = sql.time_ms("f0", selected[0][1], options.time_format)
         cursor.execute(f"""
-            CREATE TABLE {stream} AS
-            SELECT *, NULL::VARCHAR AS problem, {sql.time_ms("f0", selected[0][1], time_format)} AS time_ms FROM (
+            CREATE TABLE {name} AS
+            SELECT *, NULL::VARCHAR AS problem, {time_ms} AS time_ms FROM (
                 SELECT {named}, __origin AS origin, {message}::BLOB AS message
-                FROM (SELECT *, row_number() OVER () AS __origin FROM {source}) {filled})""")
+                FROM (SELECT *, row_number() OVER () AS __origin FROM {source}{options.limit_clause}) {filled})""")
         return found
 
     def _title_rows(self, cursor: duckdb.DuckDBPyConnection, fields: Sequence[str]) -> int:
         """How many lines come before the header, which is the one that names the most fields."""
         lines = cursor.sql(f"FROM read_csv({self._paths}[1], {_LINES}, ignore_errors = true) LIMIT 20").fetchall()
-        names = [set(map(_loose, re.split(r'[,;|\t"]', line or ""))) for (line,) in lines]
-        return max(range(len(names)), key=lambda i: len(names[i].intersection(map(_loose, fields))), default=0)
+        names = [set(map(loose, re.split(r'[,;|\t"]', line or ""))) for (line,) in lines]
+        return max(range(len(names)), key=lambda i: len(names[i].intersection(map(loose, fields))), default=0)
 
-    def _add_bad_rows(self, cursor: duckdb.DuckDBPyConnection, stream: str, whole_rows: bool) -> None:
+    def _add_bad_rows(self, cursor: duckdb.DuckDBPyConnection, name: str, whole_rows: bool) -> None:
         # DuckDB has replaced a line's bad bytes, so unmarked it could pass for a good message.
         mark = "unreadable: " if whole_rows else ""
         cursor.execute(f"""
-            INSERT INTO {stream} BY NAME
+            INSERT INTO {name} BY NAME
             SELECT 'line ' || line || ' cannot be read: ' || first(error_message) AS problem, line AS origin,
                 encode('{mark}' || first(csv_line)) AS message
             FROM bad_rows WHERE regexp_matches(csv_line, '[^\\s,;]') GROUP BY file_id, line""")
@@ -186,7 +231,7 @@ def _format_of(path: Path) -> str | None:
     return _FORMATS.get(re.sub(r"\.(gz|zst)$", "", path.name.lower()).rpartition(".")[2])
 
 
-def _loose(name: str) -> str:
+def loose(name: str) -> str:
     """Headers are typed by people: "User ID" is user_id."""
     return re.sub(r"[\s_-]+", "", name).casefold()
 

@@ -29,9 +29,11 @@ class Timeline:
     def __len__(self) -> int:
         return sum(map(len, self._queues.values()))
 
-    def add(self, stream: str, events: Events, partitions: np.ndarray, now: float) -> None:
+    def add(
+        self, stream: str, events: Events, partitions: np.ndarray, now: float, leading: np.ndarray | None = None
+    ) -> None:
         if len(events):
-            due_ms = self.clocks[stream].observe(partitions, events.time_ms, now)
+            due_ms = self.clocks[stream].observe(partitions, events.time_ms, now, leading)
             # An excused partition may return behind the loop.
             self._queues[stream].push(events.but(due_ms=np.maximum(due_ms, self.until_ms)))
 

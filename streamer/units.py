@@ -29,5 +29,16 @@ def format_time(ms: int) -> str:
     return datetime.fromtimestamp(ms / 1000, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
+def parse_time_ms(text: str) -> int:
+    """ISO 8601. No zone means UTC."""
+    moment = datetime.fromisoformat(text.strip())
+    return round((moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp() * 1000)
+
+
+def roughly(ms: float) -> str:
+    unit, size = next(((unit, size) for unit, size in _MS.items() if abs(ms) >= 2 * size and unit != "w"), ("ms", 1))
+    return f"{ms / size:.0f}{unit}"
+
+
 def now_ms() -> int:
     return time.time_ns() // 1_000_000

@@ -28,7 +28,8 @@ def test_the_configs_are_valid(page):
 
 def test_every_setting_and_model_is_described():
     settings = []
-    for name, field in Config.model_fields.items():
+    for own_name, field in Config.model_fields.items():
+        name = field.alias or own_name
         section = next(iter(get_args(field.annotation)), field.annotation)
         if is_dataclass(section):
             settings += [f"{name}.{inner.name}" for inner in fields(section)]

@@ -4,7 +4,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
 
-from streamer import timeline
+from streamer import fetchers, timeline
 from streamer.intake import Mode
 from streamer.reading import read_topics
 from tests.support.deployment import PARTITIONS, minutes, partition_of
@@ -93,3 +93,15 @@ def test_clicks_are_lost_and_then_come_with_another_key(deployment, logs):
     summary = deployment.drain()
     assert counts_of(summary)["unlabelled"] == pytest.approx(9 * 300, rel=0.15)
     assert summary == deployment.backtest(logs[0], clicks)
+
+
+@pytest.mark.parametrize("reading", [{"client": "librdkafka"}, {"readers": 2}], ids=str)
+def test_pausing_and_resuming_loses_nothing(deployment, real_broker, logs, monkeypatch, reading):
+    monkeypatch.setattr(timeline, "READ_AHEAD_EVENTS", 100)
+    monkeypatch.setattr(fetchers, "_MOST_RECORDS", 800)
+    deployment.change(kafka={"max_poll_records": 200, **reading})
+    deployment.send(*logs)
+    stretches = list(read_topics(deployment.config, Mode.DRAIN, False, None, lambda: False))
+    assert len(stretches) > 5
+    for stream, log in zip(("impressions", "clicks"), logs, strict=True):
+        assert [ms for stretch in stretches for ms in getattr(stretch, stream).due_ms] == log["ts"].to_pylist()

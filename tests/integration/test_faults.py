@@ -181,7 +181,9 @@ def test_partitions_are_added(deployment, real_broker, logs, unbroken):
     assert_ends_like(unbroken, deployment)
 
 
-def test_aborted_transactions_never_count(deployment, real_broker, logs, unbroken):
+@pytest.mark.parametrize("client", ["kafka-python", "librdkafka"])
+def test_aborted_transactions_never_count(deployment, real_broker, logs, unbroken, client):
+    deployment.change(kafka={"client": client})
     producer = Producer({"bootstrap.servers": real_broker.address, "transactional.id": deployment.topics["clicks"]})
     producer.init_transactions(120)
     for span in ((0, 10), (10,)):
@@ -196,7 +198,9 @@ def test_aborted_transactions_never_count(deployment, real_broker, logs, unbroke
     assert_ends_like(unbroken, deployment)
 
 
-def test_every_compression_codec(deployment, real_broker, logs, unbroken):
+@pytest.mark.parametrize("client", ["kafka-python", "librdkafka"])
+def test_every_compression_codec(deployment, real_broker, logs, unbroken, client):
+    deployment.change(kafka={"client": client, "readers": 3})
     for number, codec in enumerate(["gzip", "snappy", "lz4", "zstd", None]):
         with closing(deployment.kafka.producer(compression_type=codec, linger_ms=10)) as producer:
             deployment.send(*minutes(logs, 5 * number, 5 * number + 5), producer=producer)

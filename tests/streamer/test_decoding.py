@@ -22,7 +22,9 @@ def decode(*messages, **changes):
     raw = [json.dumps({**GOOD, **m}).encode() if isinstance(m, dict) else m for m in messages]
     array, zeros = pa.array(raw, pa.large_binary()), np.zeros(len(raw), np.int64)
     table = parse_messages(array, decoder.fields, config.impressions.time_format)
-    found, _, rejects = decoder.decode(Block("impressions", table, zeros, np.arange(len(raw)), zeros + T0, array))
+    more = {"message": array, "partition": zeros, "origin": np.arange(len(raw)), "position": zeros}
+    table = pa.table({**dict(zip(table.column_names, table.columns, strict=True)), **more, "received_ms": zeros + T0})
+    found, *_, rejects = decoder.decode(Block("impressions", table))
     return found, {reject["offset"]: reject["reason"] for reject in rejects}
 
 

@@ -12,12 +12,13 @@ import pyarrow.parquet as pq
 import yaml
 
 from models.samples import Samples
+from ops.cli import main
 from ops.simulator import Shop
+from streamer.backtest.reading import read_files
 from streamer.config_file import build_config, load_config
 from streamer.counts import COUNT_NAMES
 from streamer.events import Events
-from streamer.replay import read_files
-from streamer.tables import LogFile
+from streamer.log_tables import open_logs
 
 T0 = 1_700_000_040_000  # a whole minute
 MINUTE = 60_000
@@ -93,8 +94,8 @@ class Project:
         return paths
 
     def stretches(self, impressions, clicks):
-        logs = dict(zip(("impressions", "clicks"), map(LogFile, self.files(impressions, clicks)), strict=True))
-        return read_files(self.config, logs, self.folder, lambda: False)
+        logs = open_logs(self.config, *self.files(impressions, clicks))
+        return (leg.stretch for leg in read_files(self.config, logs, self.folder))
 
     def train(self, impressions, clicks, on_trained=None):
         """A replay's loop in this process, which is quicker than the command. Returns the loop."""
@@ -107,6 +108,14 @@ class Project:
 
     def backtest(self, impressions, clicks):
         return self.train(impressions, clicks).final_summary()
+
+    def replay(self, impressions, clicks, *arguments):
+        """The command, in this process. Returns report.json and the predictions."""
+        files = zip(("--impressions", "--clicks"), self.files(impressions, clicks), strict=True)
+        words = [word for pair in files if pair[1] for word in pair]
+        main(list(map(str, ["replay", self.path, *words, "--out", self.folder / "out", *arguments])))
+        findings = json.loads((self.folder / "out/report.json").read_text())
+        return findings, pq.read_table(self.folder / "out/predictions.parquet")
 
     def rejects(self):
         return [json.loads(line) for line in (self.folder / "rejects.jsonl").read_text().splitlines()]

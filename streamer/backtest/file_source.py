@@ -8,46 +8,44 @@ import duckdb
 import numpy as np
 import pyarrow as pa
 
-from streamer.config import Config
 from streamer.decoding import Block, Decoder, Reject
 from streamer.probation import SAMPLE_EVENTS, Probation
-from streamer.tables import BLOCK_ROWS, LogFile
+from streamer.tables import BLOCK_ROWS
 from streamer.timeline import Partitions
 from streamer.units import now_ms
 
 
-def load_logs(
-    database: duckdb.DuckDBPyConnection, config: Config, logs: Mapping[str, LogFile],
-    fields: Mapping[str, Sequence[str]], whole_rows: bool = False,
-) -> None:  # fmt: skip
-    for name, stream in config.streams.items():
-        logs[name].load(
-            database, name, fields[name], stream.time_format,
-            optional=stream.optional, numeric=config.number_features, whole_rows=whole_rows,
-        )  # fmt: skip
-
-
 class FileSource:
-    """Reads the tables that `load_logs` made."""
+    """`events` has a query for each stream, on the tables of `load_logs`.
 
-    def __init__(self, database: duckdb.DuckDBPyConnection, decoders: Mapping[str, Decoder], rejects: TextIO) -> None:
+    An event's `origin` is its place in time order, from 1, whatever the features. `impressions` collects those read.
+    """
+
+    def __init__(
+        self, database: duckdb.DuckDBPyConnection, events: Mapping[str, str], decoders: Mapping[str, Decoder],
+        rejects: TextIO,
+    ) -> None:  # fmt: skip
         self._database, self._rejects = database, rejects
         self._started_ms = now_ms()
         for stream, decoder in decoders.items():
             # In time order, rows without a time come together. The file's own order gives a fair sample.
             probation = Probation(stream, decoder.fields, decoder.fields[1:])
-            for block in self._blocks(stream, f"LIMIT {SAMPLE_EVENTS}"):
-                probation.watch(block, decoder.decode(block)[2])
+            for block in self._blocks(stream, f"{events[stream]} LIMIT {SAMPLE_EVENTS}"):
+                probation.watch(block, decoder.decode(block).rejects)
             probation.judge(caught_up=True, last_chance=True)
-        self._readers = {stream: self._blocks(stream, "ORDER BY time_ms NULLS LAST") for stream in decoders}
+        in_order = "ORDER BY time_ms NULLS LAST, origin, position"
+        self._readers = {stream: self._blocks(stream, f"{query} {in_order}") for stream, query in events.items()}
         self._reached_ms = dict.fromkeys(decoders, 0)
-        self._left = {stream: len(database.table(stream)) for stream in decoders}
+        self._left = {stream: len(database.sql(query)) for stream, query in events.items()}
+        self.impressions: list[pa.Table] = []
 
-    def _blocks(self, stream: str, clause: str) -> Iterator[Block]:
-        for batch in self._database.cursor().sql(f"FROM {stream} {clause}").to_arrow_reader(BLOCK_ROWS):
-            partitions, received_ms = np.zeros(len(batch), np.int64), np.full(len(batch), self._started_ms)
-            messages = batch["message"].cast(pa.large_binary())
-            yield Block(stream, pa.table(batch), partitions, batch["origin"].to_numpy(), received_ms, messages)
+    def _blocks(self, stream: str, query: str) -> Iterator[Block]:
+        serial = 1
+        for batch in self._database.cursor().sql(query).to_arrow_reader(BLOCK_ROWS):
+            table = pa.table(batch).append_column("partition", pa.array(np.zeros(len(batch), np.int64)))
+            table = table.append_column("received_ms", pa.array(np.full(len(batch), self._started_ms)))
+            yield Block(stream, table, first_serial=serial)
+            serial += len(batch)
 
     def partitions(self) -> dict[str, int]:
         return dict.fromkeys(self._reached_ms, 1)
@@ -69,15 +67,14 @@ class FileSource:
             return []
         self._reached_ms[stream] = block.table["time_ms"][-1].as_py() or self._reached_ms[stream]
         self._left[stream] -= len(block.table)
+        if stream == "impressions":
+            self.impressions.append(block.table)
         return [block]
 
     def reject(self, rejects: Sequence[Reject]) -> None:
         for reject in rejects:
             record = {"stream": reject["stream"], "row": reject["offset"]}
-            print(
-                json.dumps(record | {name: reject[name] for name in ("reason", "message")}),
-                file=self._rejects,
-            )
+            print(json.dumps(record | {name: reject[name] for name in ("reason", "message")}), file=self._rejects)
 
     def offsets(self) -> None:
         return None

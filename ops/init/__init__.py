@@ -1,0 +1,1 @@
+"""`freshrank init`: a config, from samples of the events."""

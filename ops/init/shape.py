@@ -1,0 +1,112 @@
+"""Guesses how events lie in a sample's rows: their kinds, slates, labels and times."""
+
+import re
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ops.init.sample import Sample, has_word
+from streamer import sql
+from streamer.errors import UserError
+from streamer.ids import hash_ids
+from streamer.layout import NO, YES
+from streamer.lists import split_lists
+from streamer.messages import field_names, named_columns, parse_messages
+from streamer.units import now_ms
+
+ITEM_WORDS = "item|video|product|article|ad|movie|song|track|sku|content|doc|news|post|listing|offer|creative|candidate"
+LISTS = r"^\s*\[|^[^\s,|;]+(\s*[|;,]\s*[^\s,|;]+)+$"
+_TIME_WORDS = "time|timestamp|ts|date|datetime|at|when|hour|ms"
+_YEAR_2000_MS = 946_684_800_000
+_FORMATS = [
+    *(f"{day} {time}" for day in ("%d.%m.%Y", "%d/%m/%Y", "%m/%d/%Y") for time in ("%H:%M:%S", "%H:%M:%S.%g", "%H:%M")),
+    *("%d/%m/%Y %I:%M:%S %p", "%m/%d/%Y %I:%M:%S %p", "%Y%m%d%H%M%S", "%y%m%d%H"),
+]
+
+
+def guess_kinds_of_event(sample: Sample) -> tuple[str, list[str], list[str]] | None:
+    """The field that tells impressions from clicks, and its values for each."""
+    for name in (name for name, count in sample.distinct.items() if 2 <= count <= 30):
+        values = sorted(pc.unique(sample.columns[name]).drop_null().to_pylist())
+        clicks = [value for value in values if has_word(value, "click(s|ed)?|tap")]
+        for words in ("impressions?|imp", "shown?|display|exposure|served?|recommendations?|slate", "view"):
+            if clicks and (shown := [value for value in values if has_word(value, words) and value not in clicks]):
+                return name, shown, clicks
+    return None
+
+
+def is_among(sample: Sample, name: str, values: list[str]) -> np.ndarray:
+    return np.isin(hash_ids(pc.utf8_lower(sample.columns[name])), hash_ids(pc.utf8_lower(pa.array(values))))
+
+
+def guess_label(sample: Sample) -> str | None:
+    binary = [n for n, count in sample.distinct.items() if count == 2 and is_among(sample, n, YES + NO).mean() > 0.99]
+    return next(iter(sample.named("click(ed)?", binary) or sample.named("label|target|y", binary)), None)
+
+
+def guess_slate(shown: Sample, clicked: Sample | None) -> tuple[str, str | None] | None:
+    """The field that lists the items. If it lists bare ids, also the name that clicks have for such an id."""
+    for name in (name for name in shown.columns if shown.share_like(name, LISTS) > 0.5):
+        if shown.share_like(name, r"^\s*\[\s*\{") > 0.5:
+            return name, None
+        listed = hash_ids(split_lists(shown.columns[name]).flatten())
+        for other in clicked.named(ITEM_WORDS) if clicked else ():
+            if clicked and other not in shown.columns and np.isin(clicked.ids[other], listed).mean() > 0.5:
+                return name, other
+    return None
+
+
+def spread(sample: Sample, slate: str, item: str | None, most_rows: int) -> Sample:
+    lists = split_lists(sample.columns[slate])
+    rows, elements = pc.list_parent_indices(lists)[:most_rows], lists.flatten()[:most_rows]
+    columns = {name: values.take(rows) for name, values in sample.columns.items() if name != slate}
+    if item:
+        return Sample({**columns, item: elements})
+    names = sorted(field_names(elements[:2000].drop_null().to_pylist()))
+    names = [name for name in names if ":" not in name and not any(other.startswith(f"{name}.") for other in names)]
+    own = named_columns(parse_messages(elements.cast(pa.large_binary()), names), names) if names else {}
+    return Sample(columns | {f"{slate}.{name}" if name in columns else name: values for name, values in own.items()})
+
+
+def read_times(values: pa.Array, time_format: str | None) -> np.ndarray:
+    """-1 where there is none."""
+    ms = sql.query(f"SELECT {sql.time_ms('text', 'VARCHAR', time_format)} AS ms FROM input", text=values)["ms"]
+    return ms.fill_null(-1).to_numpy()
+
+
+def time_formats(sample: Sample, name: str) -> list[str | None]:
+    """The ways in which a field reads as recent times. None is the way that needs no format."""
+    texts = sample.columns[name].drop_null()
+    texts = texts.take(np.arange(0, len(texts), len(texts) // 5000 + 1))
+
+    def fits(time_format: str | None) -> bool:
+        ms = read_times(texts, time_format)
+        return len(ms) > 0 and bool(((ms > _YEAR_2000_MS) & (ms < now_ms() + 86_400_000)).mean() > 0.98)
+
+    if not has_word(name, _TIME_WORDS) and sample.share_like(name, r"\d:\d\d") < 0.5:
+        return []  # a number that is not named as a time may as well be an id
+    return [None] if fits(None) else [time_format for time_format in _FORMATS if fits(time_format)]
+
+
+def guess_time(sample: Sample, stream: str, given: str | None = None) -> tuple[str, str | None] | None:
+    """The field with the latest times, as others may say when an item was made or a click's impression was shown."""
+    candidates = {
+        name: formats for name in ([given] if given else sample.columns) if (formats := time_formats(sample, name))
+    }
+    if not candidates:
+        return (given, None) if given else None
+
+    def rank(name: str) -> tuple[bool, float]:
+        ms = read_times(sample.columns[name], candidates[name][0])
+        is_own = stream == "clicks" or not re.search("click|ingest|receiv|load|process|updat|end", name.lower())
+        return is_own and (ms >= 0).mean() > 0.9, float(ms[ms >= 0].mean())
+
+    name = max(candidates, key=rank)
+    if len(formats := candidates[name]) > 1:
+        example = sample.texts(name)[0].as_py()
+        raise UserError(
+            f"{name} is {example!r}, in which day and month could be either way round; "
+            f"add --set '{stream}.time_format=\"{formats[0]}\"', or the same with {formats[1]}"
+        )
+    return name, formats[0]

@@ -1,0 +1,1 @@
+"""`freshrank replay`: the daemon's loop over logs, and the comparison of several runs."""

@@ -1,0 +1,92 @@
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv as csv
+import pytest
+import yaml
+
+from ops.cli import main
+from tests.support.project import counts_of, shop_logs
+from tests.support.shapes import as_slates, in_one_log, slate_logs, write_lines
+
+IMPRESSIONS, CLICKS = shop_logs(minutes=6)
+CLICKED = pc.is_in(IMPRESSIONS["impression_id"], CLICKS["impression_id"]).to_numpy()
+FEATURES = dict.fromkeys(["segment", "category", "device"], "categorical") | {"price": "numeric", "tags": "multi"}
+
+
+def init(project, impressions, clicks=None, *arguments):
+    """The settings, and the counts of a replay with them."""
+    files = project.files(impressions, clicks)
+    project.path.unlink(missing_ok=True)
+    words = ["--impressions", files[0], *(["--clicks", files[1]] if clicks is not None else []), *arguments]
+    main(["init", *map(str, words), "--out", str(project.path)])
+    return yaml.safe_load(project.path.read_text()), counts_of(project.backtest(*files))
+
+
+def test_two_files_with_fields_that_give_the_label_away(project, capsys):
+    noise = np.random.default_rng(0).random(len(CLICKED))
+    extra = {
+        "seconds": CLICKED * 20 + noise,
+        "basket": pa.array(noise.astype(str), mask=~(CLICKED & (noise < 0.2))),
+        "is_like": noise < 0.01,
+        "past_clicks": noise * 9 + 1,
+        "a: b\n#": noise < 0.5,
+        "no": noise < 0.3,
+        "odd\n# name": noise < 0.6,
+    }
+    table = pa.table({name: IMPRESSIONS[name] for name in IMPRESSIONS.column_names} | extra)
+
+    settings, counts = init(project, table, CLICKS.rename_columns(["shown", "clickedAt"]))
+
+    assert (settings["user"], settings["item"]) == ("user_id", "item_id")
+    assert (settings["join"], settings["clicks"]) == (
+        {"key": ["impression_id"], "window": "30s"},
+        {"time": "clickedAt", "key": ["shown"]},
+    )
+    assert settings["features"] == FEATURES | {
+        "past_clicks": "numeric",
+        "no": "categorical",
+        "odd\n# name": "categorical",
+    }
+    assert counts["positives"] >= 0.99 * len(CLICKS)
+    assert [line.split("'")[1] for line in capsys.readouterr().out.splitlines()[:3]] == ["seconds", "basket", "is_like"]
+    with pytest.raises(SystemExit, match="exists already"):
+        main(["init", "--impressions", "any.csv", "--out", str(project.path)])
+
+
+def test_slates_and_clicks_in_one_file(project):
+    flat, clicks = slate_logs(minutes=6)
+    settings, counts = init(project, write_lines(project.folder / "e.jsonl", in_one_log(as_slates(flat), clicks)))
+    assert settings["impressions"] == {"where": {"kind": "view"}, "slate": "items", "time": "ts"}
+    assert settings["features"] == FEATURES
+    assert (counts["trained"], counts["positives"]) == (len(flat), len(clicks))
+
+
+def test_slates_of_ids(project):
+    flat, clicks = slate_logs(minutes=6)
+    slates = [{**slate, "items": [item["item_id"] for item in slate["items"]]} for slate in as_slates(flat)]
+    settings, counts = init(project, pa.Table.from_pylist(slates), clicks)
+    assert (settings["item"], counts["trained"], counts["positives"]) == ("item_id", len(flat), len(clicks))
+
+
+def test_a_file_without_a_header(project):
+    names = [pc.binary_join_element_wise("x", IMPRESSIONS[n].cast("string"), "") for n in ("user_id", "item_id")]
+    table = pa.table([CLICKED.astype(int), IMPRESSIONS["price"], *names], ["y", "price", "user", "item"])
+    csv.write_csv(table, project.folder / "train.txt", csv.WriteOptions(include_header=False, delimiter="\t"))
+    settings, counts = init(project, project.folder / "train.txt", None, "--label", "column0")
+    assert (settings["user"], settings["item"], settings["features"]) == ("column2", "column3", {"column1": "numeric"})
+    assert (counts["impressions"], counts["positives"]) == (len(table), len(CLICKS))
+
+
+def test_day_and_month_are_not_guessed(project):
+    times = pc.strftime(pc.add(IMPRESSIONS["ts"], -10 * 86_400_000).cast(pa.timestamp("ms")), "%d/%m/%Y %H:%M")
+    table = IMPRESSIONS.set_column(1, "when", times).append_column("click", [CLICKED])
+    with pytest.raises(SystemExit, match=r"either way round; add --set 'impressions\.time_format="):
+        init(project, table)
+    settings, counts = init(project, table, None, "--set", 'impressions.time_format="%d/%m/%Y %H:%M"')
+    assert (settings["impressions"]["time"], counts["positives"]) == ("when", len(CLICKS))
+
+
+def test_logs_with_nothing_in_common_get_a_message(project):
+    with pytest.raises(SystemExit, match=r"no field leads from a click to an impression.*--set join\.key"):
+        init(project, IMPRESSIONS, shop_logs(minutes=2, start_ms=1_600_000_000_000)[1])
