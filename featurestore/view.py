@@ -2,6 +2,7 @@
 
 import math
 import re
+import sys
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -24,6 +25,16 @@ Identify = Callable[[Sequence[pa.Array]], np.ndarray]
 NEVER = np.iinfo(np.int64).min
 _WHOLE_NUMBER = re.compile(r"(0|-?[1-9][0-9]*)(?:\.0+)?")
 _ONLINE_BATCH = 2000
+
+
+def import_feast_lightly() -> None:
+    """For a process that has no use for torch. Feast would import it, which takes a second and 300 MB."""
+    if "torch" not in sys.modules:
+        sys.modules["torch"] = None  # type: ignore[assignment]
+        try:
+            import feast  # noqa: F401
+        finally:
+            del sys.modules["torch"]
 
 
 def open_views(repo: Path, features: Mapping[str, Sequence[str]], identify: Identify) -> list["View"]:

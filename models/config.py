@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+SCORING_ROWS = 512  # at a time, on a CPU
+
 
 class ModelError(Exception):
     """A setting does not fit the model or the machine. The message is meant for the user."""

@@ -2,6 +2,7 @@
 
 import ctypes
 import platform
+from concurrent.futures import ThreadPoolExecutor
 
 import torch
 
@@ -9,6 +10,12 @@ from models.config import TrainConfig
 from models.cores import usable_cores
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+
+def scoring_threads(config: TrainConfig) -> ThreadPoolExecutor | None:
+    """For the cores that torch's own threads leave idle."""
+    count = min(usable_cores() // torch.get_num_threads(), 4)
+    return ThreadPoolExecutor(count, initializer=prepare_host, initargs=(config,)) if count > 1 else None
 
 
 def prepare_host(config: TrainConfig) -> None:

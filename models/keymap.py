@@ -2,12 +2,13 @@
 
 import numpy as np
 
-from models.jit import inlined, kernel
+from models.jit import inlined, kernel, unsigned
 from models.vectors import prefetch
 
 ABSENT = -1
 _MAX_LOAD = 0.7
-_AHEAD = 32  # keys whose slots are being fetched from memory
+_AHEAD = 96  # keys whose slots are being fetched from memory
+_ROUND = 1024  # keys
 
 
 class KeyMap:
@@ -52,10 +53,30 @@ def find_slot(slots: np.ndarray, key: int) -> int:
 
 @kernel
 def _get_all(slots: np.ndarray, keys: np.ndarray, values: np.ndarray) -> None:
-    for i in range(len(keys)):
-        prefetch(slots, 2 * (keys[min(i + _AHEAD, len(keys) - 1)] & (len(slots) - 1)))
-        slot = find_slot(slots, keys[i])
-        values[i] = slots[slot, 1] if slots[slot, 0] else ABSENT
+    # How far a key lies from its first slot cannot be predicted. So each round looks at one more slot for all the
+    # keys that are still open, without a branch.
+    mask, still_open = len(slots) - 1, np.empty(_ROUND, np.int64)
+    for first in range(0, len(keys), _ROUND):
+        count = step = 0
+        for i in range(first, min(first + _ROUND, len(keys))):
+            prefetch(slots, 2 * (keys[unsigned(min(i + _AHEAD, len(keys) - 1))] & mask))
+            still_open[unsigned(count)] = i
+            count += _look(slots, keys, values, i, 0)
+        while count:
+            step, before, count = step + 1, count, 0
+            for j in range(before):
+                still_open[unsigned(count)] = i = still_open[unsigned(j)]
+                count += _look(slots, keys, values, i, step)
+
+
+@inlined
+def _look(slots: np.ndarray, keys: np.ndarray, values: np.ndarray, i: int, step: int) -> bool:
+    """Must the search go on?"""
+    key = keys[unsigned(i)]
+    slot = unsigned((key + step) & (len(slots) - 1))
+    found = slots[slot, 0]
+    values[unsigned(i)] = slots[slot, 1] | -np.int64(found == 0)
+    return (found != key) & (found != 0)
 
 
 @kernel

@@ -82,14 +82,15 @@ class Learner:
 
     def _mark(self, keys: np.ndarray, rows: np.ndarray, now_ms: int) -> int:
         """Fill `rows`, and mark them as seen and changed. Returns how many keys have none."""
-        table = self.model.table
+        table, shared = self.model.table, self._threads is not None and len(keys) > _THREAD_KEYS
 
         def mark(part: slice) -> int:
             found = table.find(keys[part], rows[part])
-            return _touch(found, table.flat("changed"), table.flat("seen_minute"), now_ms // MINUTE_MS)
+            return _touch(found, table.flat("changed"), table.flat("seen_minute"), now_ms // MINUTE_MS, shared)
 
-        if self._threads is None or len(keys) <= _THREAD_KEYS:
+        if not shared:
             return mark(slice(None))
+        assert self._threads
         return sum(self._threads.map(mark, (slice(i, i + _THREAD_KEYS) for i in range(0, len(keys), _THREAD_KEYS))))
 
     def evict(self, now_ms: int, keep: np.ndarray = NO_KEYS) -> np.ndarray:
@@ -165,14 +166,15 @@ def _first_weights(keys: np.ndarray, seed: int, dim: int) -> np.ndarray:
 
 
 @kernel
-def _touch(rows: np.ndarray, changed: np.ndarray, seen_minute: np.ndarray, minute: int) -> int:
+def _touch(rows: np.ndarray, changed: np.ndarray, seen_minute: np.ndarray, minute: int, shared: bool) -> int:
     absent = 0
     for i, row in enumerate(rows):
-        ahead = rows[min(i + 32, len(rows) - 1)]
+        ahead = rows[min(i + 96, len(rows) - 1)]
         prefetch(changed, ahead)
         prefetch(seen_minute, ahead)
         if row == ABSENT:
             absent += 1
-        elif not changed[row] or seen_minute[row] != minute:  # threads that only read can share a cache line
+        # Threads that only read can share a cache line. For one thread, the test costs more than it saves.
+        elif not shared or not changed[row] or seen_minute[row] != minute:
             changed[row], seen_minute[row] = True, minute
     return absent

@@ -3,6 +3,7 @@
 import hashlib
 import inspect
 from collections.abc import Iterator, Mapping
+from concurrent.futures import Executor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, TypedDict
 
@@ -11,13 +12,13 @@ import torch
 from torch import Tensor, nn
 
 from models import kernels
-from models.config import Architecture, ModelError, Shape
+from models.config import SCORING_ROWS, Architecture, ModelError, Shape
 from models.keymap import ABSENT
 from models.networks import network_class
 from models.samples import Samples
 from models.table import NO_KEYS, Column, Table
 
-_SCORING_ROWS = {"cpu": 1024, "cuda": 16_384}
+_SCORING_ROWS = {"cpu": SCORING_ROWS, "cuda": 16_384}
 
 
 class Weights(TypedDict):
@@ -82,6 +83,8 @@ class Model:
         self.width = embedding_width(self.network, self.shape)
         self._takes_numbers = "numbers" in inspect.signature(self.network.forward).parameters
         self._scaled = torch.tensor(self.shape.scaled, dtype=torch.int64, device=device)
+        self.fuses_fm = device.type == "cpu" and hasattr(self.network, "beyond_fm") and not self.shape.scaled
+        self.scorers: Executor | None = None  # threads that share the batches of `logits`
         columns = {"embedding": Column(self.width + 1, device=device), **shared}
         self._shared = list(columns)
         self.table = Table({**columns, **private})
@@ -94,6 +97,18 @@ class Model:
         weights = torch.empty(batch, all_fields, device=self.device)
         self.kernels.gather(self.table["embedding"], rows, starts, embeddings, weights)
         return embeddings, weights
+
+    def gather_fm(self, rows: Tensor, starts: Tensor, dtype: torch.dtype = torch.float32) -> tuple[Tensor, Tensor, Any]:
+        """With `fuses_fm`: the input of `beyond_fm`, weights without fields, and the FM term."""
+        batch, is_shallow = (len(starts) - 1) // self.shape.fields, getattr(self.network, "is_shallow", False)
+        inputs = (
+            torch.empty(batch, 0 if is_shallow else self.shape.fields, self.width, dtype=dtype),
+            torch.empty(batch, 0),
+        )
+        return *inputs, self.kernels.gather(self.table["embedding"], rows, starts, *inputs)
+
+    def forward_fm(self, embeddings: Tensor, fm: Any) -> Tensor:
+        return self.network.beyond_fm(embeddings) + (torch.from_numpy(fm.values) + self.dense["base_logit"])  # type: ignore[operator]
 
     def scale(self, embeddings: Tensor, weights: Tensor, numbers: Tensor) -> tuple[Tensor, Tensor]:
         if not self.shape.scaled:
@@ -108,25 +123,40 @@ class Model:
             raise ModelError(f"the network must return logits of shape [batch], not {list(logits.shape)}")
         return logits.float() + self.dense["base_logit"]
 
-    def look_up(self, samples: Samples) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
-        """The inputs of `forward`, a batch at a time."""
+    def batches(self, samples: Samples) -> list[Samples]:
         size = _SCORING_ROWS[self.device.type]
-        for start in range(0, len(samples), size):
-            batch, numbers = samples[start : start + size].split_numbers(self.shape.scaled)
-            arrays = (
-                self.table.find(batch.keys, np.empty(len(batch.keys), np.int32)),
-                batch.bag_starts(),
-                numbers,
-            )
-            rows, starts, values = (torch.from_numpy(array).to(self.device) for array in arrays)
-            yield *self.gather(rows, starts), values
+        return [samples[start : start + size] for start in range(0, len(samples), size)]
+
+    def _find(self, batch: Samples) -> tuple[Tensor, ...]:
+        batch, numbers = batch.split_numbers(self.shape.scaled)
+        arrays = self.table.find(batch.keys, np.empty(len(batch.keys), np.int32)), batch.bag_starts(), numbers
+        return tuple(torch.from_numpy(array).to(self.device) for array in arrays)
+
+    def look_up(self, batch: Samples) -> tuple[Tensor, Tensor, Tensor]:
+        """The inputs of `forward`."""
+        rows, starts, numbers = self._find(batch)
+        return *self.gather(rows, starts), numbers
 
     @torch.inference_mode()
+    def _score(self, batch: Samples) -> Tensor:
+        if not self.fuses_fm:
+            return self.forward(*self.look_up(batch))
+        rows, starts, _ = self._find(batch)
+        embeddings, _, fm = self.gather_fm(rows, starts)
+        return self.forward_fm(embeddings, fm)
+
     def logits(self, samples: Samples) -> np.ndarray:
+        """A batch gets the same bits on any thread."""
         if not len(samples):
             return np.empty(0, np.float32)
+        batches = self.batches(samples)
         with self.on_device():
-            return torch.cat([self.forward(*inputs) for inputs in self.look_up(samples)]).cpu().numpy()
+            scored = (
+                self.scorers.map(self._score, batches)
+                if self.scorers and len(batches) > 3
+                else map(self._score, batches)
+            )
+            return torch.cat(list(scored)).cpu().numpy()
 
     def on_device(self) -> AbstractContextManager[object]:
         """Triton and CUDA graphs run on the current GPU, wherever their tensors are."""

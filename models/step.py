@@ -98,17 +98,23 @@ class Step:
     def __call__(self, batch: Batch) -> Tensor:
         """Learn from the batch, and return its logits from before the step."""
         model, table = self.model, self.model.table
-        embeddings, weights = model.gather(batch.rows, batch.starts)
-        inputs = [embeddings.requires_grad_(), weights.requires_grad_(), *self._parameters]
         # Each new shape makes the CPU's library compile bfloat16 code again, so short batches go without.
-        bfloat16 = self._bfloat16 and len(batch.labels) == self.batch_size
+        bfloat16, fm = self._bfloat16 and len(batch.labels) == self.batch_size, None
+        if model.fuses_fm:
+            embeddings, weights, fm = model.gather_fm(
+                batch.rows, batch.starts, torch.bfloat16 if bfloat16 else torch.float32
+            )
+        else:
+            embeddings, weights = model.gather(batch.rows, batch.starts)
+        inputs = [embeddings.requires_grad_(), weights.requires_grad_(), *self._parameters]
         with torch.autocast(model.device.type, torch.bfloat16, enabled=bfloat16, cache_enabled=False):
-            logits = model.forward(embeddings, weights, batch.numbers)
+            logits = model.forward_fm(embeddings, fm) if fm else model.forward(embeddings, weights, batch.numbers)
         real = batch.labels >= 0
         errors = (torch.sigmoid(self._as_fed(logits.detach())) - batch.labels) * real
         gradients = [g.contiguous() for g in _gradients(logits, inputs, errors)]
         self.adam.step(gradients[2:])
-        self._update(table["embedding"], table["squares"], batch.rows, batch.starts, *gradients[:2])
+        sparse = *gradients[:2], *([fm._replace(values=errors.numpy())] if fm else [])
+        self._update(table["embedding"], table["squares"], batch.rows, batch.starts, *sparse)
         for counter in self._counters:
             counter += real.sum()
         return logits.detach()

@@ -1,92 +1,122 @@
-"""Vector instructions for CPU kernels. As a plain loop, something as short as an embedding is many times slower.
+"""Vectors of float32 for CPU kernels. As a plain loop, something as short as an embedding is many times slower.
 
-They work on contiguous float32 arrays at flat indices, without bounds checks. Their first argument is
-`lanes(width)`, whose type carries the width, so that each width gets code of its own.
+A vector lives in registers, and takes +, - and * with another, or * with a float32. It is loaded from and stored in
+contiguous arrays at flat indices, without bounds checks. An int16 array stands for bfloat16 values.
 """
 
+import operator
 from functools import cache
 from typing import Any
 
-import numpy as np
+import numba.extending
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.datamodel.models import PrimitiveModel
 
 from models.jit import intrinsic
 
-_INT32, _INDEX = ir.IntType(32), types.int64
+_INT16, _INT32, _FLOAT, _INDEX = ir.IntType(16), ir.IntType(32), ir.FloatType(), types.int64
+
+Lanes = tuple[tuple[int, ...], tuple[int, ...]]
 
 
 @cache
-def lanes(width: int) -> np.ndarray:
-    return np.empty(0, f"S{width}")
+def lanes(width: int) -> Lanes:
+    """An argument whose type carries a width, so that each width gets code of its own."""
+    return (0,) * (width // 64), (0,) * (width % 64)
 
 
-def _address(context: Any, builder: Any, signature: Any, arguments: Any, at: int, kind: Any) -> Any:
-    """For the array that is argument `at`, and the index after it."""
-    array = context.make_array(signature.args[at])(context, builder, arguments[at])
-    return builder.bitcast(builder.gep(array.data, [arguments[at + 1]]), kind.as_pointer())
+class _Vector(types.Type):
+    def __init__(self, width: int) -> None:
+        self.width = width
+        super().__init__(f"Vector({width})")
+
+    @classmethod
+    def of(cls, lanes: Any) -> "_Vector":
+        return cls(64 * len(lanes[0]) + len(lanes[1]))
+
+    def holding(self, element: Any = _FLOAT) -> Any:
+        return ir.VectorType(element, self.width)
 
 
-def _vector(signature: Any) -> Any:
-    return ir.VectorType(ir.FloatType(), signature.args[0].dtype.count)
+@numba.extending.register_model(_Vector)
+class _VectorModel(PrimitiveModel):
+    def __init__(self, manager: Any, kind: _Vector) -> None:
+        super().__init__(manager, kind, kind.holding())
 
 
-def _load(context: Any, builder: Any, signature: Any, arguments: Any, at: int) -> Any:
-    return builder.load(_address(context, builder, signature, arguments, at, _vector(signature)), align=4)
-
-
-def _scaled(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    kind = _vector(signature)
-    scale = builder.insert_element(ir.Constant(kind, None), arguments[5], _INT32(0))
-    scales = builder.shuffle_vector(scale, scale, ir.Constant(ir.VectorType(_INT32, kind.count), None))
-    return builder.fmul(scales, _load(context, builder, signature, arguments, 3))
-
-
-def _product(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    return builder.fmul(*(_load(context, builder, signature, arguments, at) for at in (3, 5)))
-
-
-def _storing(value: Any, add: bool) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        result = value(context, builder, signature, arguments)
-        if add:
-            result = builder.fadd(_load(context, builder, signature, arguments, 1), result)
-        builder.store(result, _address(context, builder, signature, arguments, 1, _vector(signature)), align=4)
-
-    return emit
+def _address(context: Any, builder: Any, kind: Any, place: Any, pointee: Any) -> Any:
+    array, index = place
+    data = context.make_array(kind)(context, builder, array).data
+    return builder.bitcast(builder.gep(data, [index]), pointee.as_pointer())
 
 
 @intrinsic
-def set_scaled(_: Any, width: Any, target: Any, at: Any, source: Any, start: Any, scale: Any) -> Any:
-    """target[at:] = scale * source[start:]"""
-    return types.void(width, target, _INDEX, source, _INDEX, types.float32), _storing(_scaled, add=False)
+def zeros(_: Any, width: Any) -> Any:
+    vector = _Vector.of(width)
+    return vector(width), lambda *_: ir.Constant(vector.holding(), None)
 
 
 @intrinsic
-def add_scaled(_: Any, width: Any, target: Any, at: Any, source: Any, start: Any, scale: Any) -> Any:
-    """target[at:] += scale * source[start:]"""
-    return types.void(width, target, _INDEX, source, _INDEX, types.float32), _storing(_scaled, add=True)
+def load(_: Any, width: Any, source: Any, start: Any) -> Any:
+    vector, is_float = _Vector.of(width), source.dtype == types.float32
 
-
-@intrinsic
-def add_product(_: Any, width: Any, target: Any, at: Any, left: Any, i: Any, right: Any, j: Any) -> Any:
-    """target[at:] += left[i:] * right[j:]"""
-    return types.void(width, target, _INDEX, left, _INDEX, right, _INDEX), _storing(_product, add=True)
-
-
-@intrinsic
-def sum_of_squares(_: Any, width: Any, source: Any, start: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        values, float32 = _load(context, builder, signature, arguments, 1), ir.FloatType()
-        kind, name = (
-            ir.FunctionType(float32, [float32, values.type]),
-            f"llvm.vector.reduce.fadd.v{values.type.count}f32",
+    def emit(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        stored, bits = vector.holding(_FLOAT if is_float else _INT16), vector.holding(_INT32)
+        values = builder.load(_address(context, builder, source, arguments[1:], stored), align=2)
+        return (
+            values if is_float else builder.bitcast(builder.shl(builder.zext(values, bits), bits(16)), vector.holding())
         )
-        reduce = cgutils.get_or_insert_function(builder.module, kind, name)
-        return builder.call(reduce, [float32(0), builder.fmul(values, values)], fastmath=("reassoc",))
 
-    return types.float32(width, source, _INDEX), emit
+    return vector(width, source, _INDEX), emit
+
+
+@intrinsic
+def store(_: Any, target: Any, start: Any, vector: Any) -> Any:
+    def emit(context: Any, builder: Any, _: Any, arguments: Any) -> None:
+        values, bits = arguments[2], vector.holding(_INT32)
+        if target.dtype != types.float32:  # to the nearest, and to even in a tie
+            whole = builder.bitcast(values, bits)
+            half = builder.add(bits(0x7FFF), builder.and_(builder.lshr(whole, bits(16)), bits(1)))
+            values = builder.trunc(builder.lshr(builder.add(whole, half), bits(16)), vector.holding(_INT16))
+        builder.store(values, _address(context, builder, target, arguments[:2], values.type), align=2)
+
+    return types.void(target, _INDEX, vector), emit
+
+
+@intrinsic
+def total(_: Any, vector: Any) -> Any:
+    def emit(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        kind, name = ir.FunctionType(_FLOAT, [_FLOAT, vector.holding()]), f"llvm.vector.reduce.fadd.v{vector.width}f32"
+        reduce = cgutils.get_or_insert_function(builder.module, kind, name)
+        return builder.call(reduce, [_FLOAT(0), *arguments], fastmath=("reassoc",))
+
+    return types.float32(vector), emit
+
+
+def _define(symbol: Any, instruction: str) -> None:
+    @intrinsic
+    def apply(_: Any, left: Any, right: Any) -> Any:
+        def emit(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+            first, second = arguments
+            if right == types.float32:
+                one = builder.insert_element(left.holding()(None), second, _INT32(0))
+                second = builder.shuffle_vector(one, one, left.holding(_INT32)(None))
+            return getattr(builder, instruction)(first, second)
+
+        return left(left, right), emit
+
+    @numba.extending.overload(symbol, inline="always")
+    def choose(left: Any, right: Any) -> Any:
+        def operate(left: Any, right: Any) -> Any:
+            return apply(left, right)
+
+        return operate if isinstance(left, _Vector) and right in (left, types.float32) else None
+
+
+for _symbol, _instruction in ((operator.add, "fadd"), (operator.sub, "fsub"), (operator.mul, "fmul")):
+    _define(_symbol, _instruction)
 
 
 @intrinsic
@@ -94,7 +124,7 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
     """Start loading the element of any contiguous array at a flat index. Any index is harmless."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        address = _address(context, builder, signature, arguments, 0, ir.IntType(8))
+        address = _address(context, builder, signature.args[0], arguments, ir.IntType(8))
         kind = ir.FunctionType(ir.VoidType(), [address.type, _INT32, _INT32, _INT32])
         function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
         builder.call(function, [address, _INT32(0), _INT32(3), _INT32(1)])  # to read, to keep, data

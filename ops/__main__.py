@@ -1,5 +1,6 @@
 """The entry point, for `freshrank` and for `python -m ops`."""
 
+import gc
 import sys
 from importlib.util import find_spec
 from pathlib import Path
@@ -12,6 +13,9 @@ def main() -> None:
         spec = find_spec(package)
         if not (spec and spec.origin and Path(spec.origin).resolve().parent == root / package):
             sys.path.insert(0, str(root))
+
+    # At the usual threshold, a third of the time that torch and Feast take to import is spent looking for cycles.
+    gc.set_threshold(200_000)
 
     from ops import cli
 

@@ -60,12 +60,13 @@ def export_samples(config: Config, number: int | None, location: str, out: Path)
     fields = list(dict.fromkeys([time, *encoder.fields]))
 
     def embed(block: pa.Table) -> pa.Table:
+        model = live.model
         columns = named_columns(block, fields)
         samples, problems = encoder.encode(columns, block["time_ms"].fill_null(now_ms()).to_numpy())
         undated = np.flatnonzero(pc.and_(block["time_ms"].is_null(), block["f0"].is_valid()))
         _refuse(block, problems | {int(row): f"{time} is no time" for row in undated[:1]}, location)
         inputs = live.schema.with_crosses(live.rates.attach(live.model.table, samples))
-        matrices = torch.cat([live.model.scale(*batch)[0] for batch in live.model.look_up(inputs)]).numpy()
+        matrices = torch.cat([model.scale(*model.look_up(batch))[0] for batch in model.batches(inputs)]).numpy()
         table = pa.table({"row": block["origin"], "embeddings": _nested(matrices)})
         return table.replace_schema_metadata({"fields": json.dumps(live.schema.fields)})
 

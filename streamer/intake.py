@@ -11,6 +11,8 @@ from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
+from featurestore.lookup import Lookup, Timing
+from featurestore.view import View, import_feast_lightly
 from streamer.alarms import Alarms, log
 from streamer.clocks import BUSY_WAIT_S
 from streamer.config import Config
@@ -87,6 +89,13 @@ class Stretch:
 
 def decoders_for(config: Config, encoder: Encoder) -> dict[str, Decoder]:
     return {name: Decoder(config, name, encoder if name == "impressions" else None) for name in config.streams}
+
+
+def open_decoders(config: Config, lookup: Callable[[View, Timing], Lookup]) -> dict[str, Decoder]:
+    """In the reading process."""
+    if any(":" in name for name in config.kinds):
+        import_feast_lightly()
+    return decoders_for(config, Encoder(config.kinds, config.feast, lookup))
 
 
 class Intake:

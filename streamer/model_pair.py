@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from models.admission import Budget
-from models.host import prepare_host
+from models.host import prepare_host, scoring_threads
 from models.learner import Learner
 from models.model import Weights
 from models.networks import plug_in
@@ -32,6 +32,7 @@ class ModelPair:
         budget, eager = Budget(config.ids.memory, config.ids.expire_after_ms), config.join.labels == "eager"
         self.learner = Learner(self.schema.architecture, config.train, budget, RATE_COLUMNS, eager)
         self.live = LiveModel(self.schema, self.learner.model.device)
+        self.live.model.scorers = scoring_threads(config.train) if self.live.model.device.type == "cpu" else None
         self.live.model.load(self.learner.model.export())
         if saved:
             self._restore(saved)

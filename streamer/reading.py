@@ -7,8 +7,7 @@ from typing import Any
 from featurestore.lookup import TrainingLookup
 from streamer.alarms import log
 from streamer.config import Config
-from streamer.encoding import Encoder
-from streamer.intake import Intake, Mode, Stretch, decoders_for
+from streamer.intake import Intake, Mode, Stretch, open_decoders
 from streamer.kafka_source import KafkaSource
 from streamer.layout import Layout
 
@@ -16,7 +15,7 @@ from streamer.layout import Layout
 def read_topics(
     config: Config, mode: Mode, skip_lost: bool, state: dict[str, Any] | None, stopping: Callable[[], bool]
 ) -> Iterator[Stretch]:
-    decoders = decoders_for(config, Encoder(config.kinds, config.feast, TrainingLookup))
+    decoders = open_decoders(config, TrainingLookup)
     fields = {stream: decoder.fields for stream, decoder in decoders.items()}
     offsets = state["offsets"] if state else None
     from_ms = state["seen"]["before_ms"] if state and not offsets else None  # the state is a replay's

@@ -1,26 +1,40 @@
 """Lookup, pairwise products and the sparse update in numba. Unsigned indices spare a test for negative ones."""
 
+from typing import Any, NamedTuple
+
 import numpy as np
 import torch
 from torch import Tensor
 
 from models.jit import float_kernel, inlined, unsigned
 from models.kernels import Adagrad
-from models.vectors import add_product, add_scaled, lanes, prefetch, set_scaled, sum_of_squares
+from models.vectors import Lanes, lanes, load, prefetch, store, total, zeros
 
-_AHEAD = 16  # rows that are being fetched from memory
+_AHEAD = 64  # rows that are being fetched from memory
 _ONE = np.float32(1)
 
 
-def gather(table: Tensor, rows: Tensor, starts: Tensor, embeddings: Tensor, weights: Tensor) -> None:
-    _gather(
-        lanes(embeddings.shape[2]),
-        table.numpy(),
-        rows.numpy(),
-        starts.numpy(),
-        embeddings.numpy(),
-        weights.numpy(),
-    )
+class FmTerm(NamedTuple):
+    """sum_i w_i + sum_{i<j} <v_i, v_j>, or the gradient by it: [batch]. Beside it, sum_i v_i: [batch, dim]."""
+
+    values: np.ndarray
+    totals: np.ndarray
+
+
+_NO_FM = FmTerm(np.empty(0, np.float32), np.empty((0, 0), np.float32))
+
+
+def _array(tensor: Tensor) -> np.ndarray:
+    return (tensor.view(torch.int16) if tensor.dtype == torch.bfloat16 else tensor).numpy()
+
+
+def gather(table: Tensor, rows: Tensor, starts: Tensor, embeddings: Tensor, weights: Tensor) -> FmTerm:
+    """For a network that needs only the FM term of them, `embeddings` or `weights` may have no fields.
+
+    The embeddings may be bfloat16.
+    """
+    arrays = table.numpy(), rows.numpy(), starts.numpy(), _array(embeddings), weights.numpy()
+    return FmTerm(*_gather(lanes(embeddings.shape[2]), *arrays))
 
 
 def pool_pairs(embeddings: Tensor) -> tuple[Tensor, Tensor]:
@@ -43,7 +57,7 @@ class Updater:
         self._adagrad = np.array(adagrad, np.float32)
         self._groups = np.empty(0, np.int32)  # for each row, its place in `sums` during a step, else -1
         self._distinct = np.empty(0, np.int32)
-        self._sums = np.empty((0, 0), np.float32)
+        self._sums = self._slopes = np.empty((0, 0), np.float32)
 
     def __call__(
         self,
@@ -53,20 +67,25 @@ class Updater:
         starts: Tensor,
         embeddings: Tensor,
         weights: Tensor,
+        fm: FmTerm | None = None,
     ) -> None:
-        """`embeddings` and `weights` are the gradients of what `gather` gave."""
+        """The last three are the gradients of what `gather` gave."""
         bounds = starts.numpy()
         cells = bounds[-1] - bounds[0]
         if len(self._groups) != len(table):
             self._groups = np.full(len(table), -1, np.int32)
         if cells > len(self._distinct):
             self._distinct = np.empty(2 * cells, np.int32)
-            self._sums = np.empty((2 * cells, table.shape[1]), np.float32)
-        width, sums = lanes(embeddings.shape[2]), self._sums
+            self._sums = torch.empty(2 * cells, embeddings.shape[2]).numpy()  # torch aligns it with the cache's lines
+            self._slopes = np.empty((2 * cells, 2), np.float32)
+        width, sums, slopes = lanes(embeddings.shape[2]), self._sums, self._slopes
         cell_groups, count = _group(rows.numpy()[bounds[0] : bounds[-1]], self._groups, self._distinct)
-        sums[:count] = 0
-        _sum_by_row(width, cell_groups, bounds, embeddings.numpy(), weights.numpy(), sums)
-        _step_rows(width, table.numpy(), squares.numpy(), self._adagrad, self._distinct[:count], self._groups, sums)
+        sums[:count] = slopes[:count] = 0
+        bags = table.numpy(), rows.numpy(), bounds, cell_groups
+        _sum_by_row(width, *bags, _array(embeddings), weights.numpy(), *(fm or _NO_FM), sums, slopes)
+        _step_rows(
+            width, table.numpy(), squares.numpy(), self._adagrad, self._distinct[:count], self._groups, sums, slopes
+        )
 
 
 @inlined
@@ -80,56 +99,65 @@ def _prefetch_row(table: np.ndarray, row: int) -> None:
     prefetch(table, (row + 1) * table.shape[1] - 1)
 
 
+@inlined
+def _bag(width: Lanes, table: np.ndarray, rows: np.ndarray, start: int, stop: int) -> tuple[Any, np.float32]:
+    """The mean embedding and weight of the rows from `start` to `stop`."""
+    dim, embedding, weight = table.shape[1] - 1, zeros(width), np.float32(0)
+    for cell in range(start, stop):
+        _prefetch_row(table, rows[unsigned(min(cell + _AHEAD, len(rows) - 1))])
+        row = rows[unsigned(cell)]
+        if row >= 0:
+            embedding = embedding + load(width, table, row * (dim + 1))
+            weight += table[unsigned(row), unsigned(dim)]
+    if stop - start > 1:
+        return embedding * _share(stop - start), weight * _share(stop - start)
+    return embedding, weight
+
+
 @float_kernel
 def _gather(
-    width: np.ndarray,
-    table: np.ndarray,
-    rows: np.ndarray,
-    starts: np.ndarray,
-    embeddings: np.ndarray,
-    weights: np.ndarray,
-) -> None:
+    width: Lanes, table: np.ndarray, rows: np.ndarray, starts: np.ndarray, embeddings: np.ndarray, weights: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     batch, fields, dim = embeddings.shape
-    zeros, bag = np.zeros(dim, np.float32), 0
+    terms, totals, bags = np.empty(batch, np.float32), np.empty((batch, dim), np.float32), (len(starts) - 1) // batch
     for i in range(batch):
-        for field in range(weights.shape[1]):
-            start, stop = starts[unsigned(bag)], starts[unsigned(bag + 1)]
-            bag += 1
-            at, share, weight = (i * fields + field) * dim, _share(stop - start), np.float32(0)
+        pairs, so_far, first_order = zeros(width), zeros(width), np.float32(0)
+        for field in range(bags):
+            bag = i * bags + field
+            embedding, weight = _bag(width, table, rows, starts[unsigned(bag)], starts[unsigned(bag + 1)])
+            pairs, so_far, first_order = pairs + so_far * embedding, so_far + embedding, first_order + weight
             if field < fields:
-                set_scaled(width, embeddings, at, zeros, 0, _ONE)
-            for cell in range(start, stop):
-                _prefetch_row(table, rows[unsigned(min(cell + _AHEAD, len(rows) - 1))])
-                row = rows[unsigned(cell)]
-                if row >= 0:
-                    weight += table[unsigned(row), unsigned(dim)]
-                    if field < fields:
-                        add_scaled(width, embeddings, at, table, row * (dim + 1), share)
-            weights[i, field] = weight * share
+                store(embeddings, (i * fields + field) * dim, embedding)
+            if weights.shape[1]:
+                weights[i, field] = weight
+        terms[i] = first_order + total(pairs)
+        store(totals, i * dim, so_far)
+    return terms, totals
 
 
 @float_kernel
-def _pool_pairs(width: np.ndarray, embeddings: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _pool_pairs(width: Lanes, embeddings: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     batch, fields, dim = embeddings.shape
-    pairs, totals = np.zeros((batch, dim), np.float32), np.zeros((batch, dim), np.float32)
+    all_pairs, totals = np.empty((batch, dim), np.float32), np.empty((batch, dim), np.float32)
     for i in range(batch):
+        pairs, so_far = zeros(width), zeros(width)
         for bag in range(i * fields, (i + 1) * fields):
-            # Each field pairs with the sum of those before it.
-            add_product(width, pairs, i * dim, totals, i * dim, embeddings, bag * dim)
-            add_scaled(width, totals, i * dim, embeddings, bag * dim, _ONE)
-    return pairs, totals
+            embedding = load(width, embeddings, bag * dim)
+            pairs, so_far = pairs + so_far * embedding, so_far + embedding  # each field with those before it
+        store(all_pairs, i * dim, pairs)
+        store(totals, i * dim, so_far)
+    return all_pairs, totals
 
 
 @float_kernel
 def _pairs_gradient(
-    width: np.ndarray, embeddings: np.ndarray, totals: np.ndarray, gradient: np.ndarray, result: np.ndarray
+    width: Lanes, embeddings: np.ndarray, totals: np.ndarray, gradient: np.ndarray, result: np.ndarray
 ) -> None:
     batch, fields, dim = embeddings.shape
-    common, negated = totals * gradient, -gradient
     for i in range(batch):
+        everything, outer = load(width, totals, i * dim), load(width, gradient, i * dim)
         for bag in range(i * fields, (i + 1) * fields):
-            set_scaled(width, result, bag * dim, common, i * dim, _ONE)
-            add_product(width, result, bag * dim, negated, i * dim, embeddings, bag * dim)
+            store(result, bag * dim, outer * (everything - load(width, embeddings, bag * dim)))
 
 
 @float_kernel
@@ -149,51 +177,60 @@ def _group(rows: np.ndarray, groups: np.ndarray, distinct: np.ndarray) -> tuple[
 
 @float_kernel
 def _sum_by_row(
-    width: np.ndarray,
-    cell_groups: np.ndarray,
-    starts: np.ndarray,
-    embeddings: np.ndarray,
-    weights: np.ndarray,
-    sums: np.ndarray,
-) -> None:
+    width: Lanes, table: np.ndarray, rows: np.ndarray, starts: np.ndarray, cell_groups: np.ndarray,
+    embeddings: np.ndarray, weights: np.ndarray, errors: np.ndarray, totals: np.ndarray,
+    sums: np.ndarray, slopes: np.ndarray,
+) -> None:  # fmt: skip
+    """A row's gradient is its sum less slopes[1] times the row itself, and its weight's is slopes[0].
+
+    The FM term's gradient by v_i is totals - v_i. Where v_i is one row, this spares reading the table again.
+    """
     batch, fields, dim = embeddings.shape
-    first, bag = starts[0], 0
+    first, bags, is_fused = starts[0], (len(starts) - 1) // batch, len(errors) > 0
     for i in range(batch):
-        for field in range(weights.shape[1]):
-            start, stop = starts[unsigned(bag)] - first, starts[unsigned(bag + 1)] - first
-            bag += 1
-            share = _share(stop - start)
-            for cell in range(start, stop):
-                _prefetch_row(sums, cell_groups[unsigned(min(cell + _AHEAD, len(cell_groups) - 1))])
+        error = errors[i] if is_fused else np.float32(0)
+        common = load(width, totals, i * dim) * error if is_fused else zeros(width)
+        for field in range(bags):
+            start, stop = starts[unsigned(i * bags + field)], starts[unsigned(i * bags + field + 1)]
+            gradient = common + load(width, embeddings, (i * fields + field) * dim) if field < fields else common
+            slope, own = error if is_fused else weights[i, field], error
+            if stop - start > 1:
+                if is_fused:
+                    gradient = gradient - _bag(width, table, rows, start, stop)[0] * error
+                gradient, slope, own = gradient * _share(stop - start), slope * _share(stop - start), np.float32(0)
+            for cell in range(start - first, stop - first):
                 group = cell_groups[unsigned(cell)]
                 if group >= 0:
-                    sums[unsigned(group), unsigned(dim)] += share * weights[i, field]
-                    if field < fields:
-                        add_scaled(width, sums, group * (dim + 1), embeddings, (i * fields + field) * dim, share)
+                    store(sums, group * dim, load(width, sums, group * dim) + gradient)
+                    slopes[unsigned(group), 0] += slope
+                    slopes[unsigned(group), 1] += own
 
 
 @float_kernel
 def _step_rows(
-    width: np.ndarray,
+    width: Lanes,
     table: np.ndarray,
     squares: np.ndarray,
     adagrad: np.ndarray,
     distinct: np.ndarray,
     groups: np.ndarray,
     sums: np.ndarray,
+    slopes: np.ndarray,
 ) -> None:
     embedding_rate, weight_rate, l1, embedding_start, weight_start = adagrad
     dim = table.shape[1] - 1
     for group in range(len(distinct)):
-        ahead, row = distinct[min(group + _AHEAD, len(distinct) - 1)], unsigned(distinct[group])
+        ahead, row = distinct[min(group + _AHEAD // 4, len(distinct) - 1)], unsigned(distinct[group])
         _prefetch_row(table, ahead)
         _prefetch_row(squares, ahead)
+        prefetch(groups, ahead)
         groups[row] = -1
-        total = sum_of_squares(width, sums, group * (dim + 1))
-        squares[row, 0] += total / np.float32(dim)
+        embedding = load(width, table, distinct[group] * (dim + 1))
+        summed = load(width, sums, group * dim) - embedding * slopes[group, 1]
+        squares[row, 0] += total(summed * summed) / np.float32(dim)
         step = embedding_rate / np.sqrt(embedding_start + squares[row, 0])
-        add_scaled(width, table, distinct[group] * (dim + 1), sums, group * (dim + 1), -step)
-        gradient = sums[group, dim]
+        store(table, distinct[group] * (dim + 1), embedding - summed * step)
+        gradient = slopes[group, 0]
         squares[row, 1] += gradient * gradient
         step = weight_rate / np.sqrt(weight_start + squares[row, 1])
         pending = gradient + squares[row, 2]

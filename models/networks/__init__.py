@@ -5,6 +5,8 @@ A network is an `nn.Module` built as `Network(shape, **options)`. Its `forward` 
 
     width          an attribute: each id's embedding has this many values, not `dim`
     numbers        a third argument of `forward`: the values of the scaled features, [batch, scaled]
+    beyond_fm      a method from the embeddings to the logits less an FM's two sums. On a CPU it is used in place of
+                   `forward`, and the look-up adds the sums. With `is_shallow` set, it is given no fields.
     rows_trained   a buffer, which training keeps up to date
 """
 

@@ -1,6 +1,7 @@
 from torch import Tensor, nn
 
 from models.networks.dcn import DCN
+from models.networks.layers import Linear
 
 
 class MatrixCrossLayer(nn.Module):
@@ -8,7 +9,7 @@ class MatrixCrossLayer(nn.Module):
 
     def __init__(self, size: int) -> None:
         super().__init__()
-        self.linear = nn.Linear(size, size)
+        self.linear = Linear(size, size)
 
     def forward(self, first: Tensor, x: Tensor) -> Tensor:
         return first * self.linear(x)

@@ -2,7 +2,7 @@ import torch
 from torch import Tensor, nn
 
 from models.config import Shape
-from models.networks.layers import Output, stack_inputs, stacked_size
+from models.networks.layers import Linear, Output, stack_inputs, stacked_size
 
 
 class DeepCrossing(nn.Module):
@@ -15,7 +15,7 @@ class DeepCrossing(nn.Module):
         super().__init__()
         size = stacked_size(shape)
         self.units = nn.ModuleList(
-            nn.Sequential(nn.Linear(size, inner), nn.ReLU(), nn.Linear(inner, size)) for inner in shape.layers
+            nn.Sequential(Linear(size, inner), nn.ReLU(), Linear(inner, size)) for inner in shape.layers
         )
         self.output = Output(size, bias=True)
 

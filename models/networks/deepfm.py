@@ -29,17 +29,21 @@ class DeepFM(nn.Module):
         if use_fm and self.learned:
             self.first_order = nn.Parameter(torch.ones(shape.fields))
             self.second_order = nn.Parameter(torch.ones(shape.dim))
+        elif use_fm:
+            self.beyond_fm = self._deep
         if use_deep:
             self.hidden = Hidden(shape.fields * shape.dim, shape.layers)
             self.output = Output(self.hidden.outputs)
 
     def forward(self, embeddings: Tensor, weights: Tensor) -> Tensor:
-        logits: Tensor = self.bias
-        if self.use_fm:
-            pairs = bi_interaction(embeddings)
-            if self.learned:
-                weights, pairs = weights * self.first_order, pairs * self.second_order
-            logits = logits + weights.sum(dim=1) + pairs.sum(dim=1)
-        if self.use_deep:
-            logits = logits + self.output(self.hidden(embeddings.flatten(1)))
-        return logits
+        if not self.use_fm:
+            return self._deep(embeddings)
+        pairs = bi_interaction(embeddings)
+        if self.learned:
+            weights, pairs = weights * self.first_order, pairs * self.second_order
+        return weights.sum(dim=1) + pairs.sum(dim=1) + self._deep(embeddings)
+
+    def _deep(self, embeddings: Tensor) -> Tensor:
+        if not self.use_deep:
+            return self.bias
+        return self.bias + self.output(self.hidden(embeddings.flatten(1))).to(self.bias.dtype)

@@ -8,7 +8,9 @@ import torch
 from torch import Tensor, nn
 
 from models import kernels
-from models.config import Shape
+from models.config import SCORING_ROWS, Shape
+
+_HAS_ONEDNN = torch.backends.mkldnn.is_available()
 
 
 def bi_interaction(embeddings: Tensor) -> Tensor:
@@ -40,12 +42,22 @@ def stacked_size(shape: Shape) -> int:
     return shape.fields * shape.dim + len(shape.scaled)
 
 
+class Linear(nn.Linear):
+    """Scores twice as fast as nn.Linear on AMD processors, by oneDNN in place of MKL."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        # Each new shape has code compiled for it, which pays only for a whole batch.
+        if input.is_cpu and len(input) == SCORING_ROWS and torch.is_inference_mode_enabled() and _HAS_ONEDNN:
+            return torch.ops.mkldnn._linear_pointwise(input, self.weight, self.bias, "none", [], "")
+        return super().forward(input)
+
+
 class Hidden(nn.Sequential):
     """Linear layers, each followed by a ReLU."""
 
     def __init__(self, inputs: int, layers: Sequence[int]) -> None:
         pairs = pairwise([inputs, *layers])
-        super().__init__(*(part for sizes in pairs for part in (nn.Linear(*sizes), nn.ReLU(inplace=True))))
+        super().__init__(*(part for sizes in pairs for part in (Linear(*sizes), nn.ReLU(inplace=True))))
         self.outputs = [inputs, *layers][-1]
 
 
@@ -78,7 +90,7 @@ class MultiInputMLP(nn.Module):
         super().__init__()
         if not layers:
             raise ValueError("layers cannot be empty")
-        self.first = nn.ModuleList(nn.Linear(size, layers[0], bias=i == 0) for i, size in enumerate(inputs))
+        self.first = nn.ModuleList(Linear(size, layers[0], bias=i == 0) for i, size in enumerate(inputs))
         self.rest = MLP(layers[0], layers[1:], bias=True)
 
     def forward(self, *inputs: Tensor) -> Tensor:

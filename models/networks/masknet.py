@@ -3,7 +3,7 @@ from itertools import pairwise
 from torch import Tensor, nn
 
 from models.config import Shape, require_positive
-from models.networks.layers import Output
+from models.networks.layers import Linear, Output
 
 
 class MaskBlock(nn.Module):
@@ -11,9 +11,9 @@ class MaskBlock(nn.Module):
 
     def __init__(self, guide: int, inputs: int, outputs: int, mask_units: int) -> None:
         super().__init__()
-        self.mask = nn.Sequential(nn.Linear(guide, mask_units), nn.ReLU(), last := nn.Linear(mask_units, inputs))
+        self.mask = nn.Sequential(Linear(guide, mask_units), nn.ReLU(), last := Linear(mask_units, inputs))
         nn.init.ones_(last.bias)  # at first it lets everything through
-        self.hidden = nn.Sequential(nn.Linear(inputs, outputs, bias=False), nn.LayerNorm(outputs), nn.ReLU())
+        self.hidden = nn.Sequential(Linear(inputs, outputs, bias=False), nn.LayerNorm(outputs), nn.ReLU())
 
     def forward(self, guide: Tensor, x: Tensor) -> Tensor:
         return self.hidden(self.mask(guide) * x)

@@ -12,8 +12,7 @@ from featurestore.lookup import OfflineLookup
 from streamer.backtest.file_source import FileSource
 from streamer.backtest.span import ALL_TIME, Span
 from streamer.config import ROW, Config
-from streamer.encoding import Encoder
-from streamer.intake import Intake, Mode, Stretch, decoders_for
+from streamer.intake import Intake, Mode, Stretch, open_decoders
 from streamer.log_tables import Logs, load_logs
 from streamer.tables import open_database
 
@@ -41,7 +40,7 @@ def read_files(
     span: Span = ALL_TIME,
     stopping: Callable[[], bool] = lambda: False,
 ) -> Iterator[Leg]:
-    decoders = decoders_for(config, Encoder(config.kinds, config.feast, OfflineLookup))
+    decoders = open_decoders(config, OfflineLookup)
     fields = {stream: decoder.fields for stream, decoder in decoders.items()}
     with open_database(scratch) as database, (scratch / "rejects.jsonl").open("w") as rejects:
         load_logs(database, config, logs, fields)

@@ -1,5 +1,6 @@
 """One suite for every network in the registry."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,8 +9,9 @@ import pytest
 import torch
 
 import models.networks
-from models.config import Architecture, Shape, TrainConfig
+from models.config import SCORING_ROWS, Architecture, Shape, TrainConfig
 from models.hashing import mix_rows
+from models.host import prepare_host
 from models.learner import Learner
 from models.model import Model
 from models.networks import NETWORKS, USER_AND_ITEM_ONLY, WITH_CROSSES
@@ -133,3 +135,21 @@ def test_adding_a_field_keeps_what_the_others_learned(name):
     np.testing.assert_allclose(
         refitted.logits(wider), learner.model.logits(samples), atol=0.05 if name == "afm" else 1e-4
     )
+
+
+@pytest.mark.parametrize(("precision", "tolerance"), [("float32", 1e-4), ("bfloat16", 0.02)])
+def test_fusing_threads_and_whole_batches_change_no_result(name, precision, tolerance):
+    prepare_host(TrainConfig())
+    built = architecture(name)
+    samples, labels = stream(built, 4 * SCORING_ROWS + 9)
+    fast, plain = (make_learner(built, precision=precision) for _ in range(2))
+    plain.model.fuses_fm = False
+    assert fast.model.fuses_fm == (name in ("fm", "deepfm"))
+
+    learned = [learner.fit(samples[:600], labels[:600], 0) for learner in (fast, plain)]
+
+    np.testing.assert_allclose(*learned, atol=tolerance)
+    alone = fast.model.logits(samples)
+    np.testing.assert_allclose(alone[:300], plain.model.logits(samples[:300]), atol=tolerance)
+    with ThreadPoolExecutor(2, initializer=prepare_host, initargs=(TrainConfig(),)) as fast.model.scorers:
+        assert np.array_equal(fast.model.logits(samples), alone)

@@ -4,7 +4,7 @@ from itertools import pairwise
 import pytest
 import torch
 
-from models.kernels import Adagrad
+from models.kernels import Adagrad, cpu
 
 
 @pytest.fixture(params=["cpu", "gpu"])
@@ -80,3 +80,12 @@ def test_pairwise_products_match_plain_torch(kernels, dim):
     torch.testing.assert_close(pairs.cpu(), expected)
     found = module.pairs_gradient(v.detach().to(device), totals, gradient.to(device))
     torch.testing.assert_close(found.cpu(), torch.autograd.grad(expected, v, gradient)[0])
+
+
+@pytest.mark.parametrize("dim", [3, 16, 70])
+def test_bfloat16_is_rounded_as_torch_does(dim):
+    table, rows = torch.randn(500, dim + 1, generator=torch.Generator().manual_seed(dim)), torch.arange(501).int()
+    table[0, :3] = torch.tensor([1 + 2**-8, 1 + 3 * 2**-8, float("inf")])  # two ties
+    embeddings = torch.empty(500, 1, dim, dtype=torch.bfloat16)
+    cpu.gather(table, rows[:-1], rows, embeddings, torch.empty(500, 0))
+    assert torch.equal(embeddings[:, 0], table[:, :-1].bfloat16())

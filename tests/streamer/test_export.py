@@ -34,7 +34,7 @@ def test_ids_and_samples_give_the_embeddings_that_the_model_scores_with(project,
     assert matrices.shape == (50, len(fields), 16)
     shown = Events.concat([stretch.impressions for stretch in project.stretches(samples, LOGS[1])])
     shown = shown[np.argsort(shown.origin)]
-    ((embeddings, weights, numbers),) = loop.live.model.look_up(loop.live.score(shown.samples)[0])
+    embeddings, weights, numbers = loop.live.model.look_up(loop.live.score(shown.samples)[0])
     logits = loop.live.model.network(
         torch.from_numpy(matrices).float(), loop.live.model.scale(embeddings, weights, numbers)[1]
     )
