@@ -13,7 +13,7 @@ import psutil
 
 class Run(NamedTuple):
     seconds: float
-    resident_mb: list[int]  # of all its processes, twice a second
+    resident_mb: list[int]  # of all its processes, five times a second
     summary: dict
 
 
@@ -27,10 +27,10 @@ def watch(command: list[str], out: Path | None = None) -> Run:
     process = psutil.Popen(command + (["--quiet", "--out", str(out)] if out else []), stdout=subprocess.DEVNULL)
     while True:
         with suppress(psutil.TimeoutExpired):
-            if process.wait(0.5):
+            if process.wait(0.2):
                 sys.exit(f"this failed: {' '.join(command)}")
             break
         with suppress(psutil.NoSuchProcess):
-            resident.append(sum(p.memory_info().rss for p in [process, *process.children()]) >> 20)
+            resident.append(sum(p.memory_info().rss for p in [process, *process.children(recursive=True)]) >> 20)
     seconds = time.perf_counter() - began
     return Run(seconds, resident, json.loads((out / "summary.json").read_text()) if out else {})

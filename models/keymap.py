@@ -35,19 +35,29 @@ class KeyMap:
         """Make room for `extra` more keys."""
         capacity = len(self.slots)
         while self.size + extra > capacity * _MAX_LOAD:
-            capacity *= 2
+            capacity = capacity * 3 // 2  # doubling would leave up to two thirds of the slots empty
         if capacity > len(self.slots):
             old, self.slots = self.slots, np.zeros((capacity, 2), np.int64)
             _move_all(old, self.slots)
 
 
 @inlined
+def _home(slots: np.ndarray, key: int) -> int:
+    """The first slot to try, by the key's low half."""
+    return np.int64(unsigned(key & 0xFFFFFFFF) * unsigned(len(slots)) >> unsigned(32))  # type: ignore[return-value]
+
+
+@inlined
+def _wrapped(slots: np.ndarray, slot: int) -> int:
+    return slot - len(slots) * (slot >= len(slots))
+
+
+@inlined
 def find_slot(slots: np.ndarray, key: int) -> int:
     """The slot that holds `key`, or the empty one where it would go."""
-    mask = len(slots) - 1
-    slot = key & mask
+    slot = _home(slots, key)
     while slots[slot, 0] != key and slots[slot, 0] != 0:
-        slot = (slot + 1) & mask
+        slot = _wrapped(slots, slot + 1)
     return slot
 
 
@@ -55,11 +65,11 @@ def find_slot(slots: np.ndarray, key: int) -> int:
 def _get_all(slots: np.ndarray, keys: np.ndarray, values: np.ndarray) -> None:
     # How far a key lies from its first slot cannot be predicted. So each round looks at one more slot for all the
     # keys that are still open, without a branch.
-    mask, still_open = len(slots) - 1, np.empty(_ROUND, np.int64)
+    still_open = np.empty(_ROUND, np.int64)
     for first in range(0, len(keys), _ROUND):
         count = step = 0
         for i in range(first, min(first + _ROUND, len(keys))):
-            prefetch(slots, 2 * (keys[unsigned(min(i + _AHEAD, len(keys) - 1))] & mask))
+            prefetch(slots, 2 * _home(slots, keys[unsigned(min(i + _AHEAD, len(keys) - 1))]))
             still_open[unsigned(count)] = i
             count += _look(slots, keys, values, i, 0)
         while count:
@@ -73,7 +83,7 @@ def _get_all(slots: np.ndarray, keys: np.ndarray, values: np.ndarray) -> None:
 def _look(slots: np.ndarray, keys: np.ndarray, values: np.ndarray, i: int, step: int) -> bool:
     """Must the search go on?"""
     key = keys[unsigned(i)]
-    slot = unsigned((key + step) & (len(slots) - 1))
+    slot = unsigned(_wrapped(slots, _home(slots, key) + step))
     found = slots[slot, 0]
     values[unsigned(i)] = slots[slot, 1] | -np.int64(found == 0)
     return (found != key) & (found != 0)
@@ -83,6 +93,7 @@ def _look(slots: np.ndarray, keys: np.ndarray, values: np.ndarray, i: int, step:
 def _put_all(slots: np.ndarray, keys: np.ndarray, values: np.ndarray) -> int:
     added = 0
     for i in range(len(keys)):
+        prefetch(slots, 2 * _home(slots, keys[min(i + _AHEAD, len(keys) - 1)]))
         slot = find_slot(slots, keys[i])
         added += slots[slot, 0] == 0
         slots[slot, 0], slots[slot, 1] = keys[i], values[i]
@@ -99,7 +110,6 @@ def _move_all(old: np.ndarray, slots: np.ndarray) -> None:
 
 @kernel
 def _remove_all(slots: np.ndarray, keys: np.ndarray) -> int:
-    mask = len(slots) - 1
     removed = 0
     for key in keys:
         hole = find_slot(slots, key)
@@ -107,11 +117,11 @@ def _remove_all(slots: np.ndarray, keys: np.ndarray) -> int:
             continue
         removed += 1
         # Later keys of the run move back into the hole, so no tombstones pile up.
-        slot = (hole + 1) & mask
+        slot = _wrapped(slots, hole + 1)
         while slots[slot, 0]:
-            if (slot - slots[slot, 0]) & mask >= (slot - hole) & mask:
+            if (slot - _home(slots, slots[slot, 0])) % len(slots) >= (slot - hole) % len(slots):
                 slots[hole, 0], slots[hole, 1] = slots[slot, 0], slots[slot, 1]
                 hole = slot
-            slot = (slot + 1) & mask
+            slot = _wrapped(slots, slot + 1)
         slots[hole, 0] = 0
     return removed

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from models.model import all_finite, explaining_gpu_memory
+from models.model import Weights, all_finite, explaining_gpu_memory
 from models.samples import Samples
 from streamer.alarms import Alarms, log
 from streamer.click_guard import ClickGuard
@@ -130,13 +130,16 @@ class Loop:
         candidate = self.learner.model.export_changes()
         verdict = self.gate.judge(served, learned, labels, jump, all_finite(candidate), self.time_ms)
         if verdict.reason is None:
-            self._models.promote(candidate, self.time_ms)
-            self.live_as_of = self.time_ms, self.counts["trained"]
+            self.promote(candidate)
             return
         log.info("held the candidate of %s: %s", format_time(self.time_ms), verdict.reason)
         if verdict.diverged:
             log.warning("the learner has diverged, and goes back to the live version")
             self._models.send_learner_back(self.time_ms)
+
+    def promote(self, candidate: Weights) -> None:
+        self._models.promote(candidate, self.time_ms)
+        self.live_as_of = self.time_ms, self.counts["trained"]
 
     def restart_from(self, earlier: Serving) -> None:
         self._models.restart_from(earlier, self.time_ms)

@@ -4,7 +4,7 @@ import numpy as np
 
 
 class KeySample:
-    """Keys are hashes, so those with their low bits at zero are a fair sample, and the same in any order of rows."""
+    """Keys are hashes, so those with their lowest bits at zero are a fair sample, and the same in any order of rows."""
 
     def __init__(self, most_rows: int) -> None:
         self._most_rows, self._rows, self._mask = most_rows, 0, 0
