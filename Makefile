@@ -16,8 +16,14 @@ lint: $(VENV)/installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
-bench: $(VENV)/installed
-	$(BIN)/python -m benchmarks.speed
+bench: $(VENV)/installed build/peers
+	$(BIN)/python -m benchmarks.speed --peers build/peers
+
+# TorchRec needs an older torch. These come first on the path of the two rows that it is the peer in.
+build/peers: | $(VENV)/installed
+	$(BIN)/python -m pip install --quiet --no-deps --target $@ 'torch==2.13.*' 'torchrec==1.8.*' \
+		'fbgemm-gpu-cpu==1.8.*' nvidia-curand tensordict torchmetrics iopath pyre-extensions \
+		lightning-utilities portalocker typing-inspect pyvers
 
 $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

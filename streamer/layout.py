@@ -64,8 +64,8 @@ class Layout:
     def _select(self, table: pa.Table) -> pa.Table:
         wanted = np.ones(len(table), bool)
         for field, values in self.where.items():
-            ids = hash_ids(table[self._column(field)].combine_chunks())
-            wanted &= np.isin(ids, hash_ids(pa.array(values)))
+            ids = word_ids(table[self._column(field)].combine_chunks())
+            wanted &= np.isin(ids, word_ids(pa.array(values)))
             if field == next(iter(self.where)):  # the others may belong to one kind of event alone
                 table = _spoilt(table, ids == 0, f"the field {field!r} of {self.stream}.where is missing")
         bad = table["problem"].is_valid().to_numpy(zero_copy_only=False)
@@ -106,11 +106,15 @@ class Layout:
         return table
 
     def _read_label(self, table: pa.Table, label: str) -> pa.Table:
-        values = table[self._column(label)].combine_chunks()
-        ids = hash_ids(pc.utf8_lower(values) if pa.types.is_string(values.type) else values)
+        ids = word_ids(table[self._column(label)].combine_chunks())
         clicked, passed = (np.isin(ids, hash_ids(pa.array(words))) for words in (YES, NO))
         table = _spoilt(table, ~(clicked | passed), f"the label {label!r} is none of 1, 0, -1, true, false, yes and no")
         return table.append_column("clicked", pa.array(clicked))
+
+
+def word_ids(values: pa.Array) -> np.ndarray:
+    """As `hash_ids`, whatever the letter case."""
+    return hash_ids(pc.utf8_lower(values) if pa.types.is_string(values.type) else values)
 
 
 def _replaced(table: pa.Table, name: str, values: pa.Array) -> pa.Table:

@@ -1,14 +1,17 @@
 """The impressions' and the clicks' files as two DuckDB tables, with a row for each event."""
 
 from collections.abc import Mapping, Sequence
+from itertools import compress
 from pathlib import Path
 
 import duckdb
+import numpy as np
 import pyarrow as pa
 
+from streamer.alarms import log as logger
 from streamer.config import POSITION, ROW, TELL_APART, Config
 from streamer.errors import UserError
-from streamer.layout import Layout
+from streamer.layout import Layout, word_ids
 from streamer.probation import missing_field
 from streamer.tables import BLOCK_ROWS, LogFile, Options
 
@@ -48,7 +51,10 @@ def load_logs(
         if layout.is_plain:
             database.execute(f"CREATE VIEW {name} AS SELECT *, 0::BIGINT AS position FROM logged_{name}")
             continue
-        _lay_out(database, layout, log)
+        _lay_out(database, layout)
+        if layout.where:
+            _account_for_the_rest(database, config, layout, log)
+        database.execute(f"DROP TABLE logged_{name}")
         if layout.slate or not slate:
             _require_values(database, layout, [field for field in needed if field != slate], found, log)
         if layout.slate:
@@ -60,22 +66,28 @@ def load_logs(
             WHERE clicked AND problem IS NULL AND time_ms IS NOT NULL""")
 
 
-def _lay_out(database: duckdb.DuckDBPyConnection, layout: Layout, log: LogFile) -> None:
+def _lay_out(database: duckdb.DuckDBPyConnection, layout: Layout) -> None:
     logged = f"logged_{layout.stream}"
     batches = database.cursor().table(logged).to_arrow_reader(_SLATES_AT_A_TIME if layout.slate else BLOCK_ROWS)
     database.from_arrow(layout.apply(batches.schema.empty_table())).create(layout.stream)
     for batch in batches:
         database.from_arrow(layout.apply(pa.table(batch))).insert_into(layout.stream)
-    if (
-        layout.where
-        and len(database.table(logged))
-        and not len(database.table(layout.stream).filter("problem IS NULL"))
-    ):
-        field = next(iter(layout.where))
-        commonest = f"SELECT f{layout.logged.index(field)}::VARCHAR FROM {logged} GROUP BY 1 ORDER BY count(*) DESC"
-        values = ", ".join(repr(value)[:40] for (value,) in database.sql(commonest).limit(8).fetchall())
-        raise UserError(f"{layout.stream}.where matches no row of {log.location}, where {field} is {values}")
-    database.execute(f"DROP TABLE {logged}")
+
+
+def _account_for_the_rest(database: duckdb.DuckDBPyConnection, config: Config, layout: Layout, log: LogFile) -> None:
+    field = next(iter(layout.where))
+    values = (
+        f"SELECT f{layout.logged.index(field)}::VARCHAR AS value FROM logged_{layout.stream} WHERE value IS NOT NULL"
+    )
+    commonest = database.sql(f"SELECT value, count(*) AS n FROM ({values}) GROUP BY 1 ORDER BY n DESC, 1 LIMIT 12")
+    found = commonest.to_arrow_table()
+    names = [f"{row['value'][:40]!r} ({row['n']:,})" for row in found.to_pylist()]
+    if names and not len(database.table(layout.stream).filter("problem IS NULL")):
+        raise UserError(f"{layout.stream}.where matches no row of {log.location}, where {field} is {', '.join(names)}")
+    taken = pa.array([value for stream in config.streams.values() for value in stream.where.get(field, ())])
+    others = list(compress(names, ~np.isin(word_ids(found["value"].combine_chunks()), word_ids(taken))))
+    if others and layout.stream == "clicks":
+        logger.info("left out the rows of %s where %s is %s", log.location, field, ", ".join(others))
 
 
 def _require_values(

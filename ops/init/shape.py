@@ -10,7 +10,7 @@ from ops.init.sample import Sample, has_word
 from streamer import sql
 from streamer.errors import UserError
 from streamer.ids import hash_ids
-from streamer.layout import NO, YES
+from streamer.layout import NO, YES, word_ids
 from streamer.lists import split_lists
 from streamer.messages import field_names, named_columns, parse_messages
 from streamer.units import now_ms
@@ -37,7 +37,7 @@ def guess_kinds_of_event(sample: Sample) -> tuple[str, list[str], list[str]] | N
 
 
 def is_among(sample: Sample, name: str, values: list[str]) -> np.ndarray:
-    return np.isin(hash_ids(pc.utf8_lower(sample.columns[name])), hash_ids(pc.utf8_lower(pa.array(values))))
+    return np.isin(word_ids(sample.columns[name]), word_ids(pa.array(values)))
 
 
 def guess_label(sample: Sample) -> str | None:

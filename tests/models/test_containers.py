@@ -21,8 +21,8 @@ def random_samples(rng, rows, fields):
 @pytest.mark.parametrize("seed", range(5))
 def test_key_map_behaves_like_a_dict(seed):
     rng, ours, plain = np.random.default_rng(seed), KeyMap(), {}
-    # Keys that share their low bits make long runs, which is where removal can go wrong.
-    universe = np.unique(rng.integers(-50, 50, 4000) << 40 | rng.integers(1000, 1100, 4000))
+    # Keys that start near the last slot make a long run that wraps, which is where removal can go wrong.
+    universe = np.unique(rng.integers(-50, 50, 4000) << 40 | 2**32 - rng.integers(1, 2**26, 4000))
     for _ in range(40):
         added, removed = rng.choice(universe, 300), rng.choice(universe, 300)
         values = rng.integers(0, 10**9, 300)

@@ -77,15 +77,17 @@ def test_a_config_that_does_not_fit_the_slates_is_refused(project, changes, mess
         project.backtest(write_lines(project.folder / "i.jsonl", as_slates(FLAT)), NAMING_ITEMS)
 
 
-def test_one_file_for_both_with_other_events_and_other_key_names(project):
+def test_one_file_for_both_with_other_events_and_other_key_names(project, caplog):
     project.change(**BY_KIND)
     events = [*in_one_log(IMPRESSIONS, CLICKS), {"kind": "purchase", "ts": 5}, {"ts": 5}]
+    events[0]["kind"] = "View"
     log = write_lines(project.folder / "events.jsonl", events)
     log.write_text(log.read_text() + "{oops\n")
     counts, digest = plain(project.folder, IMPRESSIONS, CLICKS)
     assert outcome(project.backtest(log, None)) == (counts | {"impressions": 402, "rejected_impressions": 2}, digest)
-    project.change(clicks={"where": {"kind": "Click"}})
-    with pytest.raises(UserError, match=r"clicks\.where matches no row.*kind is 'view', 'click'"):
+    assert "where kind is 'purchase' (1)" in caplog.text
+    project.change(clicks={"where": {"kind": "tap"}})
+    with pytest.raises(UserError, match=r"clicks\.where matches no row.*kind is 'view' \(399\), 'click'"):
         project.backtest(log, None)
 
 
