@@ -14,6 +14,7 @@ from models.hashing import mix
 from models.jit import kernel
 from models.keymap import ABSENT
 from models.model import Model, Weights, choose_device
+from models.networks import NETWORKS
 from models.samples import Samples
 from models.step import Step
 from models.table import NO_KEYS, Column
@@ -41,6 +42,7 @@ class Learner:
         self._private = {"squares": Column(3, device=device), "seen_minute": Column(1, torch.int32)}
         self.model = Model(architecture, device, config.seed, shared, self._private)
         self._seed = config.seed
+        self._has_modes = architecture.name not in NETWORKS  # a user's own may have dropout; switching takes time
         self._aged_hour = 0
         self._first_labels = [0, 0]  # rows, and positives among them
         # One core cannot look keys up as fast as a GPU trains on them.
@@ -58,15 +60,19 @@ class Learner:
         keys_per_batch = batch_size * max(len(samples.keys) // len(samples), 1)
         size = batch_size * max(_CHUNK_KEYS[self.model.device.type] // keys_per_batch, 1)
         logits = []
-        self.model.network.train()
+        self._set_training(True)
         for start in range(0, len(samples), size):
             chunk, numbers = samples[start : start + size].split_numbers(self.model.shape.scaled)
             starts = self._threads.submit(chunk.bag_starts).result if self._threads else chunk.bag_starts
             rows = self.claim_rows(chunk.keys, now_ms)
             targets = labels[start : start + size].astype(np.float32)
             logits.append(self.step.run(rows, starts(), numbers, targets))
-        self.model.network.eval()
+        self._set_training(False)
         return torch.cat(logits).cpu().numpy()
+
+    def _set_training(self, training: bool) -> None:
+        if self._has_modes:
+            self.model.network.train(training)
 
     def claim_rows(self, keys: np.ndarray, now_ms: int, admit: bool = True) -> np.ndarray:
         """The rows of keys that are about to change. A key that is not admitted yet gets ABSENT."""

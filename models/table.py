@@ -6,7 +6,9 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from models.jit import kernel
 from models.keymap import ABSENT, KeyMap
+from models.vectors import prefetch
 
 NO_KEYS = np.empty(0, np.int64)
 
@@ -26,9 +28,17 @@ class Table:
 
     def __init__(self, columns: Mapping[str, Column]) -> None:
         self._specs = {**columns, "key": Column(1, torch.int64), "changed": Column(1, torch.bool)}
-        self._columns = {name: _allocate(spec, 1024) for name, spec in self._specs.items()}
+        self._columns: dict[str, torch.Tensor] = {}
+        self._host: dict[str, np.ndarray] = {}  # views of those in host memory: numpy is quicker with a few rows
+        for name, spec in self._specs.items():
+            self._set(name, _allocate(spec, 1024))
         self._map = KeyMap()
         self._removed: list[np.ndarray] = []
+
+    def _set(self, name: str, column: torch.Tensor) -> None:
+        self._columns[name] = column
+        if column.is_cpu:
+            self._host[name] = column.numpy()
 
     def __len__(self) -> int:
         return self._map.size
@@ -39,7 +49,7 @@ class Table:
 
     def flat(self, name: str) -> np.ndarray:
         """A view of the used rows of a host column of width 1."""
-        return self._columns[name].numpy()[: len(self), 0]
+        return self._host[name][: self._map.size, 0]
 
     def find(self, keys: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
         """Each key's row, or ABSENT."""
@@ -52,8 +62,8 @@ class Table:
             if stop > len(self._columns[name]):
                 longer = _allocate(spec, max(stop, len(self._columns[name]) * 3 // 2))
                 longer[:start] = self._columns[name][:start]
-                self._columns[name] = longer
-            self._columns[name][start:stop] = spec.fill
+                self._set(name, longer)
+            self._host.get(name, self._columns[name])[start:stop] = spec.fill
         rows = np.arange(start, stop)
         self._map.put(keys, rows)
         self.flat("key")[start:] = keys
@@ -78,14 +88,17 @@ class Table:
         column = self._columns[name]
         if rows is None:
             return column[: len(self)].to("cpu", copy=True).numpy()
-        if column.is_cpu:
-            return column.numpy().take(rows, axis=0)
+        if name in self._host:
+            return self._host[name].take(rows, axis=0)
         return column[torch.from_numpy(rows).to(column.device)].cpu().numpy()
 
     def write(self, name: str, rows: np.ndarray, values: np.ndarray) -> None:
+        if name in self._host:
+            return _write_rows(self._host[name], rows, values)
         column = self._columns[name]
         index, source = torch.from_numpy(rows), torch.from_numpy(values)
         column.index_copy_(0, index.to(column.device), source.to(column.device))
+        return None
 
     def changes(self) -> tuple[np.ndarray, np.ndarray]:
         """The changed rows, and the removed keys."""
@@ -102,3 +115,13 @@ def _allocate(spec: Column, capacity: int) -> torch.Tensor:
         return torch.empty(capacity, spec.width, dtype=spec.dtype, device=spec.device)
     # numpy asks for huge pages, which speeds up random reads. Spare rows take no memory until they are written.
     return torch.from_numpy(np.empty((capacity, spec.width), torch.empty(0, dtype=spec.dtype).numpy().dtype))
+
+
+@kernel
+def _write_rows(column: np.ndarray, rows: np.ndarray, values: np.ndarray) -> None:
+    if values.shape != (len(rows), column.shape[1]):
+        raise ValueError("the values do not fit the column")
+    for i in range(len(rows)):
+        prefetch(column, rows[min(i + 16, len(rows) - 1)] * column.shape[1])
+        for k in range(column.shape[1]):
+            column[rows[i], k] = values[i, k]

@@ -32,7 +32,7 @@ _LINES = (
 
 
 def open_database(folder: Path) -> duckdb.DuckDBPyConnection:
-    return sql.connect(temp_directory=str(folder / "spill"), memory_limit="1500MB")
+    return sql.connect(temp_directory=str(folder / "spill"), memory_limit="1000MB")
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from streamer.metrics import LARGEST_LOGIT, as_json, figures, sigmoid, tally
 WARM_UP_SHARE = 0.2
 _WARM_UP_BLOCKS, _BLOCKS, _FEWEST_BLOCKS = 8, 32, 8
 _BINS, _RESAMPLES = 8192, 1000
-_MOST_USER_SCORES = 8_000_000
+_MOST_USER_SCORES = 4_000_000
 # A row's segment is 1 for a new user plus 2 for a new item.
 _SEGMENTS = {"new_users": [1, 3], "known_users": [0, 2], "new_items": [2, 3], "known_items": [0, 1]}
 
