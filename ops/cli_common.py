@@ -18,10 +18,11 @@ def add_command(commands: Any, name: str, run: Command, summary: str, config: bo
         parser.add_argument("config", type=Path, metavar="CONFIG", help="the YAML config")
         parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="override a setting")
     parser.add_argument("-q", "--quiet", action="store_true", help="log only warnings and alarms")
+    parser.add_argument("--log-format", choices=["text", "json"], help="default: text")
     return parser
 
 
-def config_of(arguments: argparse.Namespace) -> "Config":
+def config_of(arguments: argparse.Namespace, training: bool = True) -> "Config":
     from streamer.config_file import load_config
 
-    return load_config(arguments.config, arguments.set)
+    return load_config(arguments.config, arguments.set, training)

@@ -7,7 +7,7 @@ from streamer.versions import Versions
 
 
 def list_versions(config: Config) -> str:
-    versions = Versions(Store(config.state))
+    versions = Versions(Store.of(config))
     pinned = versions.pinned()
     lines = [(hold["event_time_ms"], f"{'-':>7}  held: {hold['reason']}") for hold in versions.holds()]
     for manifest in map(versions.manifest, versions.numbers()):
@@ -28,7 +28,7 @@ def list_versions(config: Config) -> str:
 
 
 def rollback(config: Config, number: int | None, release: bool, reset_learner: bool) -> str:
-    versions = Versions(Store(config.state))
+    versions = Versions(Store.of(config))
     done = []
     if number is not None and (reset_learner or not release):
         for manifest in versions.chain(number):

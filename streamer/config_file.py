@@ -12,6 +12,7 @@ from pydantic import BaseModel, ValidationError
 
 from streamer.config import Config
 from streamer.errors import UserError, suggestion
+from streamer.secret import conceal
 
 MAX_CONFIG_BYTES = 1 << 20
 _MAX_VALUES = 100_000  # after aliases are expanded
@@ -32,8 +33,11 @@ class _Loader(yaml.BaseLoader):
         return super().construct_mapping(node, deep)
 
 
-def load_config(path: str | Path, overrides: Sequence[str] = ()) -> Config:
-    """`overrides` are `key.path=value`. Paths in the config are relative to its file."""
+def load_config(path: str | Path, overrides: Sequence[str] = (), training: bool = True) -> Config:
+    """`overrides` are `key.path=value`. Paths in the config are relative to its file.
+
+    Without `training`, Feast is not asked for the features of `feast.service`: a version lists its own.
+    """
     path = Path(path)
     try:
         with path.open("rb") as file:
@@ -48,22 +52,41 @@ def load_config(path: str | Path, overrides: Sequence[str] = ()) -> Config:
     for override in overrides:
         _override(settings, override)
     try:
-        return build_config(settings, path.resolve().parent)
+        return build_config(settings, path.resolve().parent, training)
     except UserError as error:
         raise UserError(f"{path}: {error}") from error
 
 
-def build_config(settings: Mapping[str, Any], folder: Path) -> Config:
+def build_config(settings: Mapping[str, Any], folder: Path, training: bool = True) -> Config:
     if isinstance(features := settings.get("features"), dict):
         for name in (name for name, kind in features.items() if kind is None):
             raise UserError(f"features.{name} needs a kind, such as categorical, numeric or multi")
+    variables: dict[str, str] = {}
+    settings = _expand(settings, variables, iter(range(_MAX_VALUES)))
+    settings |= {name: conceal(settings[name]) for name in ("kafka", "state_options") if name in settings}
     try:
-        config = Config.model_validate(_expand(settings, iter(range(_MAX_VALUES))))
+        if isinstance(settings.get("feast"), dict) and "service" in settings["feast"]:
+            settings = _with_service(settings, folder, training)
+        config = Config.model_validate(settings)
     except ValidationError as error:
         # A misspelt key is also reported as a missing one, and the spelling is the cause.
         problems = sorted(error.errors(), key=lambda problem: (not _is_unknown_key(problem), -len(problem["loc"])))
-        raise UserError(_describe(problems[0])) from None
+        raise UserError(_describe(problems[0], variables)) from None
     return config.within(folder)
+
+
+def _with_service(settings: dict[str, Any], folder: Path, training: bool) -> dict[str, Any]:
+    # Live rates and crosses may name the service's features, so they cannot be checked without it.
+    bare = {"features": {}, **settings, "rates": True}
+    if isinstance(settings.get("model"), dict):
+        bare["model"] = {**settings["model"], "crosses": None}
+    if not training:
+        return bare
+    from streamer.service_kinds import with_service
+
+    config = Config.model_validate(bare).within(folder)
+    assert config.feast
+    return {**settings, "features": with_service(config.features, config.feast)}
 
 
 def _parse(text: bytes | str, origin: str) -> Any:
@@ -94,15 +117,18 @@ def _override(settings: dict[str, Any], override: str) -> None:
     settings[key] = _parse(value, f"--set {name}")
 
 
-def _expand(value: Any, allowance: Any) -> Any:
-    """Fill in ${VARIABLE}, and drop keys without a value so that their defaults apply."""
+def _expand(value: Any, variables: dict[str, str], allowance: Any) -> Any:
+    """Fill in ${VARIABLE} and note it in `variables`, and drop keys without a value so that their defaults apply."""
     if next(allowance, None) is None:
         raise UserError(f"the config has over {_MAX_VALUES} values")
     if isinstance(value, Mapping):
-        return {k: _expand(v, allowance) for k, v in value.items() if v is not None}
+        return {k: _expand(v, variables, allowance) for k, v in value.items() if v is not None}
     if isinstance(value, list):
-        return [_expand(item, allowance) for item in value]
-    return re.sub(r"\$\{(\w+)\}", _variable, value) if isinstance(value, str) else value
+        return [_expand(item, variables, allowance) for item in value]
+    if not isinstance(value, str) or (expanded := re.sub(r"\$\{(\w+)\}", _variable, value)) == value:
+        return value
+    variables[expanded] = value
+    return expanded
 
 
 def _variable(match: re.Match[str]) -> str:
@@ -115,7 +141,15 @@ def _is_unknown_key(problem: Any) -> bool:
     return problem["type"] in ("extra_forbidden", "unexpected_keyword_argument")
 
 
-def _describe(problem: Any) -> str:
+def _describe(problem: Any, variables: Mapping[str, str]) -> str:
+    """A value from the environment may be a secret, so it is shown as the config spells it."""
+    message = _explain(problem)
+    for expanded, spelt in variables.items():
+        message = message.replace(repr(expanded), repr(spelt))
+    return message
+
+
+def _explain(problem: Any) -> str:
     location = [str(part) for part in problem["loc"] if "[" not in str(part) and part != "bool"]
     name = ".".join(location)
     if _is_unknown_key(problem):
@@ -126,6 +160,8 @@ def _describe(problem: Any) -> str:
         return f"{name}: {problem['ctx']['error']}".removeprefix(": ")
     if problem["type"] in ("model_type", "dict_type", "dataclass_type"):
         return f"{name} must hold `key: value` pairs"
+    if location[-1:] == ["token"]:
+        return f"{name} must be text"
     return f"{name} is {problem['input']!r}: {problem['msg'].replace('Input', 'it', 1)}"
 
 

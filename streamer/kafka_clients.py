@@ -1,6 +1,7 @@
 """kafka-python's clients, with safe settings and errors that name the broker."""
 
 import json
+import logging
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from typing import Any
@@ -11,19 +12,30 @@ from pydantic import TypeAdapter
 
 from streamer.config import Config
 from streamer.errors import UnavailableError, UserError, suggestion
+from streamer.secret import reveal
 
 TIMEOUT_MS = 10_000
 _CLIENTS = KafkaConsumer, KafkaProducer, KafkaAdminClient
 _DEFAULTS = {"bootstrap_timeout_ms": TIMEOUT_MS, "reconnect_backoff_max_ms": 2000, "metrics_enabled": False}
 # With any other value, events would be lost or counted although they were aborted.
 _FIXED = {"auto_offset_reset": "none", "enable_auto_commit": False, "isolation_level": "read_committed"}
+_CONNECTING = logging.getLogger("kafka.net.manager")
+
+
+class _Causes(logging.Handler):
+    """The client raises a timeout for a wrong password or certificate too. Only its log tells them apart."""
+
+    first: Exception | None = None
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.first = self.first or next((arg for arg in record.args or () if isinstance(arg, Exception)), None)
 
 
 class Kafka:
     def __init__(self, config: Config) -> None:
         if "bootstrap_servers" not in config.kafka:
             raise UserError("kafka.bootstrap_servers is missing from the config")
-        self._settings = {key: _typed(key, value) for key, value in config.kafka.items()}
+        self._settings = {key: _typed(key, reveal(value)) for key, value in config.kafka.items()}
         self.group: str = self._settings.pop("group_id", f"freshrank-{config.publish.topic}")
         self.address = self._settings["bootstrap_servers"]
 
@@ -42,12 +54,19 @@ class Kafka:
 
     def _connect(self, client: Any, settings: Mapping[str, Any]) -> Any:
         merged = {**_DEFAULTS, **settings, **self._settings}
+        causes = _Causes()
+        _CONNECTING.addHandler(causes)
         try:
             return client(**{key: value for key, value in merged.items() if key in client.DEFAULT_CONFIG})
         except KafkaError as error:
-            raise UnavailableError(f"cannot connect to the Kafka broker {self.address}: {error}") from error
+            cause = str(causes.first or error)
+            if "disconnected" in cause:
+                cause += ", as it does if kafka.security_protocol is wrong or authentication fails"
+            raise UnavailableError(f"cannot connect to the Kafka broker {self.address}: {cause}") from error
         except (ValueError, OSError, AssertionError) as error:
             raise UserError(f"the kafka settings are wrong: {error}") from error
+        finally:
+            _CONNECTING.removeHandler(causes)
 
     def create_topic(self, topic: str, partitions: int = 1) -> None:
         """If it is missing. An old broker that cannot do this creates it when it is first written to."""

@@ -1,32 +1,40 @@
 """Where snapshots and versions live: a folder or an fsspec URL. A file appears whole or not at all."""
 
+import errno
 import json
 import os
 import re
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import fsspec
 from fsspec.implementations.local import LocalFileSystem
 
+from streamer.config import Config
 from streamer.errors import UnavailableError, UserError
+from streamer.secret import reveal, without_credentials
 
 _PARTIAL = ".partial"
 
 
 class Store:
-    def __init__(self, url: str) -> None:
-        # A URL may hold a password, which must reach no log or manifest.
-        self.url = re.sub(r"(?<=://)[^/]*@", "", url).partition("?")[0] if "://" in url else url
+    """`options` go to the fsspec file system."""
+
+    def __init__(self, url: str, options: Mapping[str, Any] = {}) -> None:
+        self.url = without_credentials(url)  # for logs and manifests
         try:
-            self._files, self._root = fsspec.url_to_fs(url, use_listings_cache=False)
-        except (ImportError, ValueError) as error:
+            self._files, self._root = fsspec.url_to_fs(url, use_listings_cache=False, **_typed(options))
+        except (ImportError, TypeError, ValueError) as error:
             raise UserError(f"state: cannot use {self.url}: {error}") from error
         self.folder = Path(self._root) if isinstance(self._files, LocalFileSystem) else None
+
+    @classmethod
+    def of(cls, config: Config) -> Self:
+        return cls(config.state, config.state_options)
 
     @contextmanager
     def _reaching(self, task: str) -> Iterator[None]:
@@ -98,7 +106,12 @@ class Store:
         """Raises FileExistsError if another was first."""
         with self._reaching(f"write {name}"):
             self._files.makedirs(self._path(name).rpartition("/")[0], exist_ok=True)
-            self._files.pipe_file(self._path(name), content, mode="create")
+            try:
+                self._files.pipe_file(self._path(name), content, mode="create")
+            except OSError as error:
+                if error.errno == errno.EINVAL and self._files.exists(self._path(name)):
+                    raise FileExistsError(name) from error  # s3fs knows only AWS's wording of this refusal
+                raise
 
     def delete(self, name: str) -> None:
         with suppress(FileNotFoundError), self._reaching(f"delete {name}"):
@@ -108,6 +121,15 @@ class Store:
         """Those that a killed writer left. Only the store's one writer may call this."""
         if self.folder:
             shutil.rmtree(self.folder / _PARTIAL, ignore_errors=True)
+
+
+def _typed(option: Any) -> Any:
+    """A config's values are text, and the text "false" would count as true."""
+    if isinstance(option, Mapping):
+        return {key: _typed(value) for key, value in option.items()}
+    if isinstance(option, str) and re.fullmatch(r"true|false|(0|[1-9][0-9]*)(\.[0-9]+)?", option.lower()):
+        return json.loads(option.lower())
+    return reveal(option)
 
 
 def _sync(path: Path) -> None:

@@ -87,4 +87,4 @@ def test_names_and_secrets_stay_text(project, monkeypatch):
     monkeypatch.setenv("PASSWORD", "0123: [x")
     config = load_config(project.path, ["features={no: multi, 007: numeric}", "kafka.sasl_plain_password=${PASSWORD}"])
     assert config.features == {"no": "multi", "007": "numeric"}
-    assert config.kafka["sasl_plain_password"] == "0123: [x"
+    assert config.kafka["sasl_plain_password"].get_secret_value() == "0123: [x"
