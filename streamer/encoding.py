@@ -1,6 +1,6 @@
 """Columns of feature values to samples. Training and serving both go through here."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 import pyarrow as pa
@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 from featurestore.lookup import Lookup, Timing
 from featurestore.view import View, open_views
 from models.hashing import mix_all, name_key
+from models.jit import kernel
 from models.samples import Samples, number_keys
 from streamer import sql
 from streamer.config import FeastConfig
@@ -18,6 +19,7 @@ from streamer.ids import hash_ids, identify
 
 MAX_LIST_LENGTH = 10_000
 _GROUPED = r"\s*-?\d{1,3}((,\d{3})+\.\d+|(,\d{3}){2,})\s*"  # not 1,234, which may have a decimal comma
+_FLOATS = pa.float32(), pa.float64()
 _NO_NUMBER = "('', 'na', 'n/a', '#n/a', 'null', 'none', '\\n', '-')"
 
 Problems = dict[int, str]  # why each bad row is bad
@@ -42,8 +44,9 @@ class Encoder:
             timing = Timing(feast.delay_ms, feast.cache_ms)
             self._lookups = [lookup(view, timing) for view in open_views(feast.repo, wanted, identify)]
             self._entity_fields = {key: feast.entities.get(key, key) for view in self.views for key in view.keys}
-        self._logged = [name for name in features if ":" not in name]
-        self.fields = list(dict.fromkeys([*self._logged, *self._entity_fields.values()]))
+        self._logged = {name: kind for name, kind in features.items() if ":" not in name}
+        self.field_kinds: dict[str, Kind] = self._logged | dict.fromkeys(self._entity_fields.values(), "categorical")
+        self.fields = list(self.field_kinds)
 
     @property
     def views(self) -> list[View]:
@@ -51,15 +54,31 @@ class Encoder:
 
     def encode(self, fields: Mapping[str, pa.Array], time_ms: np.ndarray) -> tuple[Samples, Problems]:
         """`fields` has a column for each of `self.fields`."""
-        problems: Problems = {}
-        columns = {name: encode_feature(name, self._features[name], fields[name], problems) for name in self._logged}
+        return self.combine(fields, dict(self.look_up(fields, time_ms)), len(time_ms))
+
+    def look_up(self, fields: Mapping[str, pa.Array], time_ms: np.ndarray) -> Iterator[tuple[str, pa.Array]]:
+        """The features that come from Feast, with their values. One thread at a time may do this."""
         for lookup in self._lookups:
             values = lookup.read([fields[self._entity_fields[key]] for key in lookup.view.keys], time_ms)
-            for feature in values.column_names:
-                name = f"{lookup.view.name}:{feature}"
+            for feature, column in zip(values.column_names, values.columns, strict=True):
+                whole = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+                yield f"{lookup.view.name}:{feature}", whole
+
+    def combine(
+        self, fields: Mapping[str, pa.Array], found: Mapping[str, pa.Array], rows: int
+    ) -> tuple[Samples, Problems]:
+        """A feature of Feast that is not in `found` is missing from every row."""
+        problems: Problems = {}
+        columns = []
+        for name, kind in self._features.items():
+            if name in self._logged:
+                columns.append(encode_feature(name, kind, fields[name], problems))
+            elif name in found:
                 # An event is not at fault for a bad value in Feast, which counts as missing.
-                columns[name] = encode_feature(name, self._features[name], values[feature].combine_chunks(), {})
-        return Samples.from_columns([columns[name] for name in self._features]), problems
+                columns.append(encode_feature(name, kind, found[name], {}))
+            else:
+                columns.append((np.empty(0, np.int64), np.zeros(rows, np.bool_)))
+        return Samples.from_columns(columns), problems
 
 
 def encode_feature(name: str, kind: Kind, values: pa.Array, problems: Problems) -> Column:
@@ -93,17 +112,27 @@ def _scaled(name: str, values: pa.Array, problems: Problems) -> Column:
 
 
 def _float32(name: str, values: pa.Array, problems: Problems) -> Column:
-    with np.errstate(over="ignore"):
-        numbers = _numbers(name, values, problems).astype(np.float32) + np.float32(0)  # -0 becomes 0
-    present = ~np.isnan(numbers)
-    return numbers[present], present
+    return _present_numbers(_numbers(name, values, problems))
+
+
+@kernel
+def _present_numbers(numbers: np.ndarray) -> Column:
+    kept, present, count = np.empty(len(numbers), np.float32), np.empty(len(numbers), np.bool_), 0
+    for i in range(len(numbers)):
+        kept[count] = np.float32(numbers[i]) + np.float32(0)  # -0 becomes 0
+        present[i] = not np.isnan(numbers[i])
+        count += present[i]
+    return kept[:count], present
 
 
 def _numbers(name: str, values: pa.Array, problems: Problems) -> np.ndarray:
+    """A float64 copy, with NaN for what is missing: one type, so that the kernel compiles once."""
+    if values.type in _FLOATS:
+        return values.to_numpy(zero_copy_only=False).astype(np.float64)
     if pa.types.is_temporal(values.type):
         values = values.cast(pa.timestamp("s"), safe=False).cast(pa.int64())
     try:
-        return values.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+        return values.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False, writable=True)
     except pa.ArrowInvalid:
         read = sql.query(
             f"""SELECT number, number IS NULL AND lower(trim(text)) NOT IN {_NO_NUMBER} AS bad FROM (
@@ -114,7 +143,7 @@ def _numbers(name: str, values: pa.Array, problems: Problems) -> np.ndarray:
         )
         for row in pc.indices_nonzero(read["bad"]).to_pylist():
             problems[row] = f"{name} is not a number: {values[row].as_py()[:80]!r}"
-        return read["number"].to_numpy()
+        return read["number"].to_numpy().copy()
 
 
 def _multi(name: str, values: pa.Array, problems: Problems) -> Column:

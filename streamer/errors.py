@@ -15,6 +15,10 @@ class UnavailableError(UserError):
     """The broker or the store did not answer. Trying again later may work."""
 
 
+class NoVersionError(UserError):
+    """A ranker has not loaded its first version yet."""
+
+
 EXPECTED = (UserError, FeastError, ModelError)
 
 

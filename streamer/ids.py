@@ -29,15 +29,21 @@ def hash_ids(values: pa.Array) -> np.ndarray:
         fractions = pc.if_else(pc.or_(whole, pc.is_nan(values)), None, values)
         return as_integers | hash_ids(fractions.cast(pa.large_string()))
     if pa.types.is_signed_integer(values.type):
-        numbers = values.fill_null(0).to_numpy().astype(np.int64)
+        numbers = (values.fill_null(0) if values.null_count else values).to_numpy().astype(np.int64)
         if not len(numbers) or -_LARGEST_SHORT <= numbers.min() <= numbers.max() <= _LARGEST_SHORT:
             ids = mix_all(_INTEGER, numbers)
             return ids * values.is_valid().to_numpy(zero_copy_only=False) if values.null_count else ids
-    if not (pa.types.is_binary(values.type) or pa.types.is_fixed_size_binary(values.type)):
-        values = values.cast(pa.large_string())
-        if text_buffers(values)[1].max(initial=0) > 0x7F:
-            values = pc.utf8_normalize(values, "NFC")  # an accent is one character on one system and two on another
-    return _hash_texts(*text_buffers(values.cast(pa.large_binary()).fill_null(b"")))
+    is_bytes = pa.types.is_binary(values.type) or pa.types.is_fixed_size_binary(values.type)
+    # Each call into Arrow costs as much as a thousand ids, which a request to rank would notice.
+    if not pa.types.is_large_string(values.type):
+        values = values.cast(pa.large_binary() if is_bytes else pa.large_string())
+    if values.null_count:
+        values = values.fill_null("")
+    starts, data = text_buffers(values)
+    if not is_bytes and data.max(initial=0) > 0x7F:
+        # An accent is one character on one system and two on another.
+        starts, data = text_buffers(pc.utf8_normalize(values, "NFC"))
+    return _hash_texts(starts, data)
 
 
 @kernel

@@ -1,32 +1,30 @@
 """Ranking inside another service, with the newest published version."""
 
-import json
-import threading
-from collections.abc import Mapping, Sequence
+from bisect import bisect_right
+from collections import Counter
+from collections.abc import Sequence
+from itertools import accumulate, islice
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-import pyarrow as pa
 
-from featurestore.lookup import ServingLookup
 from models.model import choose_device
 from models.networks import plug_in
-from models.samples import Samples
+from streamer.alarms import Alarms
 from streamer.config import Config
 from streamer.config_file import load_config
-from streamer.encoding import Encoder
-from streamer.errors import UserError
-from streamer.messages import named_columns, parse_messages
+from streamer.errors import NoVersionError
 from streamer.metrics import sigmoid
-from streamer.schema import Schema
+from streamer.request import Fields, Request, RequestError, find
+from streamer.request_encoder import LONG_DEADLINE_S, Encoded, RequestEncoder
+from streamer.status import Status
 from streamer.store import Store
 from streamer.subscriber import Serving, Subscriber
-from streamer.units import now_ms
 from streamer.version_topic import VersionTopic
 from streamer.versions import Manifest, Versions
 
-Fields = Mapping[str, Any]
+Answer = dict[str, Any]
 
 
 class Scores(NamedTuple):
@@ -43,12 +41,12 @@ class Ranker:
     """
 
     def __init__(self, config: Config | str | Path, device: str = "cpu") -> None:
-        self._config = config if isinstance(config, Config) else load_config(config)
+        self._config = config if isinstance(config, Config) else load_config(config, training=False)
         plug_in(self._config.model.name, self._config.folder)
-        self._encoders: dict[str, Encoder] = {}
-        self._encoding = threading.Lock()
-        versions, topic = Versions(Store(self._config.state)), VersionTopic(self._config)
-        self._subscriber = Subscriber(versions, topic, choose_device(device), self._prepare)
+        versions, topic, chosen = Versions(Store.of(self._config)), VersionTopic(self._config), choose_device(device)
+        self._encoders: dict[str, RequestEncoder] = {}
+        self._alarms = Alarms()
+        self._subscriber = Subscriber(versions, topic, chosen, self._prepare)
 
     def __enter__(self) -> Self:
         return self
@@ -57,6 +55,7 @@ class Ranker:
         self.close()
 
     def close(self) -> None:
+        """Stop following. It goes on ranking with the version that it has."""
         self._subscriber.close()
 
     @property
@@ -83,52 +82,78 @@ class Ranker:
         with self._subscriber.lock:
             return self._serving().live.model.digest()
 
-    def score(self, impressions: Sequence[Fields]) -> Scores:
-        """Fields are named as in an impression. One version gives all the scores."""
-        while True:
-            schema = self._serving().live.schema
-            samples = self._encode(schema, impressions)
-            with self._subscriber.lock:
-                manifest, live = self._serving()
-                if live.schema.features == schema.features:
-                    return Scores(manifest.version, sigmoid(live.score(samples)[1]))
+    def status(self) -> Status:
+        serving, feast = self._subscriber.serving, dict[str, Counter[str]]()
+        for view in (view for encoder in list(self._encoders.values()) for view in encoder.views):
+            feast.setdefault(view.name, Counter()).update(dict(view.usage))
+        alarms = self._subscriber.alarms.active | self._alarms.active
+        return Status(serving and serving.manifest, len(serving.live.model.table) if serving else 0, alarms, feast)
 
-    def rank(self, context: Fields, items: Sequence[Fields], top: int | None = None) -> dict[str, Any]:
-        """{"version": 12, "items": [{"index": 3, "score": 0.31}, ...]}, best first."""
-        if top is not None and top < 0:
-            raise UserError(f"top cannot be {top}")
-        version, scores = self.score([{**context, **item} for item in items])
-        order = np.argsort(-scores, kind="stable")[:top].tolist()
-        return {"version": version, "items": [{"index": i, "score": float(scores[i])} for i in order]}
+    def score(self, impressions: Sequence[Fields]) -> Scores:
+        """In the order asked, and all from one version. Unlike `rank`, it fails if Feast is down."""
+        request = Request({}, impressions)
+        serving, encoded, scores = self._score([request], LONG_DEADLINE_S)
+        if encoded.problems:
+            raise request.error(*min(encoded.problems.items()))
+        if encoded.outage:
+            raise encoded.outage
+        return Scores(serving.manifest.version, scores)
+
+    def rank(self, context: Fields, items: Sequence[Fields], top: int | None = None) -> Answer:
+        """{"version": 12, "items": [{"index": 3, "score": 0.31}, ...]}, best first.
+
+        If Feast fails or is late, its features count as missing and are listed under "missing_features".
+        """
+        (answer,) = self.rank_many([Request(context, items, top)])
+        if isinstance(answer, RequestError):
+            raise answer
+        return answer
+
+    def rank_many(self, requests: Sequence[Request]) -> list[Answer | RequestError]:
+        """Several requests for little more than the cost of their rows. A bad one spoils no other."""
+        serving, encoded, scores = self._score(requests, self._config.serve.feast_deadline_ms / 1000)
+        schema, ends = serving.live.schema, list(accumulate(len(request.items) for request in requests))
+        notes = {"missing_features": encoded.missing} if encoded.missing else {}
+        errors = [_fault_in(request, schema.item) for request in requests]
+        for row, problem in sorted(encoded.problems.items()):
+            at = bisect_right(ends, row)
+            errors[at] = errors[at] or requests[at].error(row - ends[at] + len(requests[at].items), problem)
+        return [
+            error or {"version": serving.manifest.version, "items": _best(scores[end - len(items) : end], top), **notes}
+            for (_, items, top), end, error in zip(requests, ends, errors, strict=True)
+        ]
 
     def _serving(self) -> Serving:
         if self._subscriber.serving is None:
-            raise UserError("there is no version to serve yet")
+            raise NoVersionError("there is no version to serve yet")
         return self._subscriber.serving
+
+    def _score(self, requests: Sequence[Request], deadline_s: float) -> tuple[Serving, Encoded, np.ndarray]:
+        while True:
+            schema = self._serving().live.schema
+            encoded = self._encoders[str(schema.features)].encode(requests, deadline_s)
+            with self._subscriber.lock:
+                serving = self._serving()
+                if serving.live.schema.features == schema.features:
+                    return serving, encoded, sigmoid(serving.live.score(encoded.samples)[1])
 
     def _prepare(self, manifest: Manifest) -> None:
         features = manifest.model_schema.features
         if str(features) not in self._encoders:
-            self._encoders[str(features)] = Encoder(features, self._config.feast, ServingLookup)
-
-    def _encode(self, schema: Schema, impressions: Sequence[Fields]) -> Samples:
-        if not impressions:
-            return Samples.empty(0, len(schema.features))
-        encoder = self._encoders[str(schema.features)]
-        messages = pa.array([json.dumps(fields, default=_plain) for fields in impressions], pa.large_binary())
-        table = parse_messages(messages, encoder.fields)
-        columns = named_columns(table, encoder.fields)
-        with self._encoding:
-            samples, problems = encoder.encode(columns, np.full(len(table), now_ms()))
-        if table["problem"].null_count < len(table):
-            problems |= {row: problem for row, problem in enumerate(table["problem"].to_pylist()) if problem}
-        if problems:
-            raise UserError(f"item {min(problems)}: {problems[min(problems)]}")
-        return samples
+            self._encoders[str(features)] = RequestEncoder(features, self._config.feast, self._alarms)
 
 
-def _plain(value: Any) -> Any:
-    """For what JSON has no type for."""
-    if isinstance(value, np.generic | np.ndarray):
-        return value.tolist()
-    return list(value) if isinstance(value, set | frozenset) else str(value)
+def _fault_in(request: Request, item_field: str) -> RequestError | None:
+    context, items, top = request
+    if top is not None and top < 0:
+        return RequestError("top", f"cannot be {top}")
+    # One item may lack an id, as in training. If all do, the caller has misspelt it.
+    if len(items) and ":" not in item_field and all(find(fields, item_field) is None for fields in (*items, context)):
+        found = [str(name)[:80] for name in islice(items[0], 10)]
+        return RequestError(f"items[0].{item_field}", f"is missing, and no other item has it; found: {found}")
+    return None
+
+
+def _best(scores: np.ndarray, top: int | None) -> list[dict[str, Any]]:
+    order = np.argsort(-scores, kind="stable")[:top]
+    return [{"index": i, "score": score} for i, score in zip(order.tolist(), scores[order].tolist(), strict=True)]

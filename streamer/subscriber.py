@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import torch
 
-from streamer.alarms import Alarms
+from models.samples import Samples
+from streamer.alarms import Alarms, log
 from streamer.errors import EXPECTED, UnavailableError, UserError
 from streamer.live import LiveModel
 from streamer.version_topic import VersionTopic
@@ -78,6 +79,8 @@ class Subscriber:
                 self.alarms.update("version_unreadable", None)
             except EXPECTED as error:
                 self.alarms.update("version_unreadable", str(error))
+            except Exception as error:  # if this thread ended, one version would be served for ever, with no alarm
+                self.alarms.update("version_unreadable", repr(error))
             self._wake.wait(_LOOK_EVERY_S)
 
     def _catch_up(self) -> None:
@@ -109,7 +112,10 @@ class Subscriber:
                 self._serve(Serving(chain[-1], serving.live))
         else:
             self._prepare(chain[-1])
-            self._serve(load_version(self._versions, number, self._device))
+            serving = load_version(self._versions, number, self._device)
+            serving.live.score(Samples.empty(1, len(serving.live.schema.features)))  # loads the kernels
+            self._serve(serving)
+        log.info("serving version %d", number, extra={"facts": {"version": number}})
 
     def _serve(self, serving: Serving) -> None:
         with self.lock:

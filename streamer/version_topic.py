@@ -14,6 +14,7 @@ from streamer.kafka_clients import TIMEOUT_MS, Kafka, send_json
 from streamer.versions import Manifest
 
 _LOOK_BACK = 100  # messages, in case the last ones are not manifests
+_PROBE_EVERY_S = 5
 
 
 class VersionTopic:
@@ -23,6 +24,7 @@ class VersionTopic:
         self._producer: KafkaProducer | None = None
         self._consumer: KafkaConsumer | None = None
         self._sending: Any = None  # the future of a manifest that is not confirmed yet
+        self._probed_at = time.monotonic()
 
     def create(self) -> None:
         self._kafka.create_topic(self._topic)
@@ -68,6 +70,9 @@ class VersionTopic:
             time.sleep(timeout_ms / 1000)
             return False
         with self._reading():
+            if time.monotonic() - self._probed_at > _PROBE_EVERY_S:
+                self._consumer.end_offsets([self._partition], TIMEOUT_MS)  # a poll says nothing of an outage
+                self._probed_at = time.monotonic()
             return bool(self._poll(self._consumer, timeout_ms))
 
     def _poll(self, consumer: KafkaConsumer, timeout_ms: int) -> list[Manifest]:
