@@ -74,7 +74,7 @@ def export_samples(config: Config, number: int | None, location: str, out: Path)
 
 def _load(config: Config, number: int | None) -> LiveModel:
     plug_in(config.model.name, config.folder)
-    return load_version(Versions(Store(config.state)), number, torch.device("cpu")).live
+    return load_version(Versions(Store.of(config)), number, torch.device("cpu")).live
 
 
 def _blocks(location: str, fields: list[str], config: Config) -> Iterator[pa.Table]:

@@ -36,7 +36,7 @@ class ModelPair:
         if saved:
             self._restore(saved)
         elif config.model.start_from:
-            versions = Versions(Store(config.model.start_from))
+            versions = Versions(Store(config.model.start_from, config.state_options))
             self._take_rows_from(load_version(versions, config.model.start_version, torch.device("cpu")))
 
     def promote(self, candidate: Weights, now_ms: int) -> None:
