@@ -9,12 +9,15 @@ import pytest
 import torch
 from kafka.errors import KafkaTimeoutError
 
+from streamer.alarms import Alarms
 from streamer.errors import UserError
 from streamer.kafka_clients import send_json
 from streamer.loop import Loop
 from streamer.metrics import sigmoid
 from streamer.publisher import Publisher
 from streamer.ranker import Ranker
+from streamer.request import Request
+from streamer.request_encoder import RequestEncoder
 from streamer.subscriber import load_version
 from tests.support.deployment import minutes, wait_until
 from tests.support.project import shop_logs
@@ -129,7 +132,8 @@ def test_versions_swap_under_load_and_no_answer_mixes_two(deployment, trainer):
     trainer.publish()
     with Ranker(deployment.config) as ranker:
         ranker.wait(timeout_s=30)
-        samples, expected = ranker._encode(trainer.loop.schema, events), {}
+        encoder, expected = RequestEncoder(trainer.loop.schema.features, None, Alarms()), {}
+        samples = encoder.encode([Request({}, events)], 1).samples
         clients = [
             threading.Thread(target=lambda: answers.extend(iter(lambda: done.is_set() or ranker.score(events), True)))
             for _ in range(2)
