@@ -22,31 +22,38 @@ from streamer.ownership import own
 from streamer.publisher import Publisher
 from streamer.reading import read_topics
 from streamer.snapshots import load_snapshot, save_snapshot
+from streamer.status import DaemonStatus
 from streamer.store import Store
 from streamer.summary import describe
 from streamer.versions import Versions
+from streamer.watch import Watch
 from streamer.worker import Worker
 
 _REPORT_EVERY_S, _REQUESTS_EVERY_S = 60, 2
 
 
-def run(config: Config, mode: Mode = Mode.FOLLOW, skip_lost: bool = False) -> dict[str, Any]:
+def run(
+    config: Config, mode: Mode = Mode.FOLLOW, skip_lost: bool = False, watch: Watch | None = None
+) -> dict[str, Any]:
     """Run until the mode's end, SIGTERM or SIGINT. Returns the summary."""
-    store = Store(config.state)
+    store = Store.of(config)
     Kafka(config)  # wrong settings fail before anything is written
     with ExitStack() as stack:
         check_owner = stack.enter_context(own(store))
         snapshot = load_snapshot(store)
         if snapshot:
             require_fit(snapshot, config)
-        reader = BackgroundReader(partial(read_topics, config, mode, skip_lost, _intake_state(snapshot, config)))
+        produce = partial(read_topics, config, mode, skip_lost, _intake_state(snapshot, config))
+        reader = BackgroundReader(watch.around(produce) if watch else produce)
         stack.enter_context(reader)
         stack.enter_context(_on_signals(reader.stop))
         publisher = stack.enter_context(closing(Publisher(config, Versions(store), check_owner)))
         daemon = Daemon(config, store, publisher, check_owner, snapshot)
-        del snapshot
+        del snapshot, produce
         for stretch in reader:
             daemon.take(stretch)
+            if watch:
+                watch.report(daemon.status(stretch))
         return daemon.finish()
 
 
@@ -64,6 +71,7 @@ class Daemon:
         self._snapshotter = Worker(self._alarms, "snapshots_fail")
         self._last_reset: str | None = snapshot["last_reset"] if snapshot else None
         self._reported_at, self._asked_at = time.monotonic(), 0.0
+        self._snapshot_at: float | None = None
         trained, device = f"{self._loop.counts['trained']:,}", self._loop.learner.model.device
         how = "resumed from a snapshot" if snapshot else "starting afresh"
         log.info("training %s on %s, %s, after %s impressions", config.model.name, device, how, trained)
@@ -76,7 +84,25 @@ class Daemon:
         self._publisher.offer(self._loop, stretch.caught_up)
         if time.monotonic() - self._reported_at > _REPORT_EVERY_S:
             self._reported_at = time.monotonic()
-            log.info("%s", describe(self._loop.summary()))
+            summary = self._loop.summary()
+            log.info("%s", describe(summary), extra={"facts": summary})
+
+    def status(self, stretch: Stretch) -> DaemonStatus:
+        loop = self._loop
+        every_alarms = stretch.alarms, loop.alarms, self._alarms, self._publisher.alarms
+        return DaemonStatus(
+            manifest=self._publisher.announced,
+            ids=len(loop.learner.model.table),
+            alarms={name: message for alarms in every_alarms for name, message in alarms.active.copy().items()},
+            feast=stretch.status.feast,
+            summary=loop.summary(),
+            reader=stretch.status,
+            until_ms=stretch.until_ms,
+            live_ms=loop.live_as_of[0] if loop.live_as_of else None,
+            drift_ms=max(loop.drift.found_ms, default=None),
+            open_impressions=len(loop.join),
+            snapshot_at=self._snapshot_at,
+        )
 
     def finish(self) -> dict[str, Any]:
         self._snapshotter.finish()
@@ -97,9 +123,13 @@ class Daemon:
         self._snapshotter.start(
             self._check_owner,
             partial(save_snapshot, self._store, state, self._config.snapshot.keep),
+            self._note_snapshot,
             partial(self._versions.drop_reset_request, self._last_reset or ""),
             partial(commit_offsets, self._config, intake["offsets"]),
         )
+
+    def _note_snapshot(self) -> None:
+        self._snapshot_at = time.time()
 
     def _follow_requests(self) -> None:
         """Carry out `freshrank rollback --reset-learner`."""

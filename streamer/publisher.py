@@ -32,6 +32,7 @@ class Publisher:
         self._topic.create()
         last = self._topic.last()
         self._topic.stop_reading()
+        self.announced = last
         self._number = max(versions.highest_used(), last.version if last else 0)
         # Servers must not go back in time. If the store has lost the last version, an equal one replaces it.
         lost = last is not None and last.version not in versions.numbers()
@@ -98,7 +99,9 @@ class Publisher:
         self._topic.announce(manifest)
         kind = "delta" if manifest.parent else "full"
         when = format_time(manifest.event_time_ms)
-        log.info("published version %d (%s, %.1f MB), as of %s", manifest.version, kind, manifest.bytes / 1e6, when)
+        message = f"published version {manifest.version} ({kind}, {manifest.bytes / 1e6:.1f} MB), as of {when}"
+        log.info("%s", message, extra={"facts": {"version": manifest.version}})
+        self.announced = manifest
 
     def _prune(self) -> None:
         try:

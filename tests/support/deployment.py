@@ -1,6 +1,7 @@
 """A project with topics of its own on the test broker."""
 
 import json
+import re
 import subprocess
 import time
 import uuid
@@ -41,7 +42,8 @@ class Deployment(Project):
     def __init__(self, folder, broker):
         prefix = f"test-{uuid.uuid4().hex[:8]}"
         self.topics = {name: f"{prefix}-{name}" for name in ("impressions", "clicks", "publish", "rejects")}
-        super().__init__(folder, kafka=broker.settings, **{name: {"topic": t} for name, t in self.topics.items()})
+        topics = {name: {"topic": topic} for name, topic in self.topics.items()}
+        super().__init__(folder, kafka=broker.settings, monitor={"port": 0}, serve={"port": 0}, **topics)
         self.kafka = Kafka(self.config)
         self.producer = self.kafka.producer(linger_ms=10, batch_size=1 << 17)
         for stream in ("impressions", "clicks"):
@@ -74,7 +76,7 @@ class Deployment(Project):
 
     @property
     def versions(self):
-        return Versions(Store(self.config.state))
+        return Versions(Store.of(self.config))
 
     def once(self, **options):
         return run(self.config, Mode.ONCE, **options)
@@ -83,7 +85,10 @@ class Deployment(Project):
         return run(self.config, Mode.DRAIN, **options)
 
     def start(self, *arguments):
-        self.daemons.append(Running(self, self.command("run", "--out", self.folder / "out", *arguments)))
+        return self.spawn(self.command("run", "--out", self.folder / "out", *arguments))
+
+    def spawn(self, command):
+        self.daemons.append(Running(self, command))
         return self.daemons[-1]
 
     def published_minute(self):
@@ -121,6 +126,12 @@ class Running:
 
     def wait_for_log(self, text):
         self._wait(lambda: text in self.log)
+
+    @property
+    def url(self):
+        """Where it listens."""
+        self.wait_for_log("http://")
+        return re.search(r"http://[\d.:]+", self.log)[0]
 
     def wait_for_minute(self, minute):
         self._wait(lambda: self._deployment.published_minute() >= minute)
