@@ -2,9 +2,10 @@ from contextlib import closing
 
 import pytest
 
-from tests.support.broker import open_broker
+from tests.support.broker import JavaBroker, has_java_17, open_broker, started
 from tests.support.deployment import Deployment
 from tests.support.project import Project, outcome, shop_logs
+from tests.support.services import require
 
 
 @pytest.fixture(scope="session")
@@ -20,6 +21,17 @@ def real_broker(broker):
     if not broker.is_real:
         pytest.skip("the embedded broker cannot do this")
     return broker
+
+
+@pytest.fixture(scope="session")
+def secure_broker(broker):
+    """One that also has a port with TLS and SASL."""
+    if broker.secure_settings:
+        yield broker
+        return
+    require(has_java_17(), "a broker with SASL needs Java 17 and Maven")
+    with started(JavaBroker()) as own:
+        yield own
 
 
 @pytest.fixture

@@ -16,6 +16,7 @@ from kafka.errors import KafkaError
 from ops.embedded_broker import embedded_broker
 
 KAFKA_VERSION = "4.1.2"
+SASL_USER, SASL_PASSWORD = "ranker", "kafka-pass-51d0"
 POM = f"""<project><modelVersion>4.0.0</modelVersion>
 <groupId>freshrank</groupId><artifactId>broker</artifactId><version>1</version>
 <dependencies><dependency>
@@ -50,6 +51,7 @@ def server_settings(listen, advertise, controller_port):
 class Broker:
     is_real = True
     can_restart = False
+    secure_settings = None
 
     def __init__(self, kind, address):
         self.kind, self.address = kind, address
@@ -111,6 +113,7 @@ class JavaBroker(Broker):
             **server_settings(self.address, self.address, free_port()),
             "log.dirs": self.folder / "data",
         }
+        self._add_secure_listener(settings)
         self.properties = self.folder / "server.properties"
         self.properties.write_text("".join(f"{name}={value}\n" for name, value in settings.items()))
         format_storage = [
@@ -120,9 +123,36 @@ class JavaBroker(Broker):
             "ZnJlc2hyYW5rLXRlc3RzIQ",
             "-c",
             self.properties,
+            f"--add-scram=SCRAM-SHA-512=[name={SASL_USER},password={SASL_PASSWORD}]",
         ]
         subprocess.run([*self.java, *format_storage], check=True, capture_output=True)
         self.process = None
+
+    def _add_secure_listener(self, settings):
+        """A second port, with TLS and SASL. `secure_settings` reach it, once a password is added."""
+        address, key, certificate = f"127.0.0.1:{free_port()}", self.folder / "key.pem", self.folder / "ca.pem"
+        request = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=broker -addext subjectAltName=IP:127.0.0.1"
+        subprocess.run([*request.split(), "-keyout", key, "-out", certificate], check=True, capture_output=True)
+        key.write_text(key.read_text() + certificate.read_text())
+        for name in ("listeners", "advertised.listeners"):
+            settings[name] += f",SASL_SSL://{address}"
+        settings["listener.security.protocol.map"] += ",SASL_SSL:SASL_SSL"
+        jaas = "listener.name.sasl_ssl.{}.sasl.jaas.config"
+        security = "org.apache.kafka.common.security"
+        settings |= {
+            "ssl.keystore.type": "PEM",
+            "ssl.keystore.location": key,
+            "sasl.enabled.mechanisms": "PLAIN,SCRAM-SHA-512",
+            jaas.format("plain"): f'{security}.plain.PlainLoginModule required user_{SASL_USER}="{SASL_PASSWORD}";',
+            jaas.format("scram-sha-512"): f"{security}.scram.ScramLoginModule required;",
+        }
+        self.secure_settings = {
+            "bootstrap_servers": address,
+            "security_protocol": "SASL_SSL",
+            "ssl_cafile": str(certificate),
+            "sasl_mechanism": "SCRAM-SHA-512",
+            "sasl_plain_username": SASL_USER,
+        }
 
     def start(self):
         with (self.folder / "log").open("a") as log:
@@ -167,16 +197,21 @@ def has_java_17():
 
 
 @contextmanager
+def started(broker):
+    try:
+        broker.start()
+        yield broker
+    finally:
+        broker.remove()
+
+
+@contextmanager
 def open_broker():
     if address := os.environ.get("KAFKA_BOOTSTRAP_SERVERS"):
         yield Broker(f"the broker at {address}", address)
     elif kind := ContainerBroker if succeeds("docker", "info") else JavaBroker if has_java_17() else None:
-        broker = kind()
-        try:
-            broker.start()
+        with started(kind()) as broker:
             yield broker
-        finally:
-            broker.remove()
     elif os.environ.get("CI") == "true":
         raise RuntimeError("CI needs a real broker: Docker, or Java 17 and Maven")
     else:
