@@ -1,6 +1,5 @@
 """`freshrank demo`: a simulated shop, the daemon and two subscribers, of which one stops updating."""
 
-import json
 import subprocess
 import sys
 import tempfile
@@ -12,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 import yaml
 from rich.console import Console
@@ -20,10 +18,11 @@ from rich.console import Console
 from ops.embedded_broker import embedded_broker
 from ops.feast_repo import create_repo
 from ops.simulator import Shop
+from ops.traffic import Traffic
 from streamer.config import Config
 from streamer.config_file import load_config
 from streamer.errors import UserError
-from streamer.kafka_clients import Kafka, topic_of
+from streamer.kafka_clients import Kafka
 from streamer.metrics import Quality
 from streamer.units import now_ms
 
@@ -42,12 +41,12 @@ def demo(address: str | None, seconds: float) -> None:
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
             kafka = {"bootstrap_servers": address} if address else stack.enter_context(embedded_broker())
             config = _write_config(folder, kafka)
-            traffic = stack.enter_context(closing(_Traffic(config, shop, opening_ms)))
+            traffic = stack.enter_context(closing(Traffic(config, shop, opening_ms, _MINUTE_MS, _IMPRESSIONS_A_MINUTE)))
             if address:
                 stack.callback(Kafka(config).delete_topics, config.topics)
             create_repo(folder / "feature_repo", shop.feast_views())
             for _ in range(_WARM_UP):
-                traffic.send_a_minute()
+                traffic.send_a_step()
             daemon = stack.enter_context(_daemon(folder))
             from streamer.ranker import Ranker  # torch loads while the daemon starts
 
@@ -75,41 +74,10 @@ def _write_config(folder: Path, kafka: dict[str, str]) -> Config:
         "feast": {"repo": "feature_repo"},
         "publish": {"topic": f"{prefix}-versions", "every": "30s"},
         "rejects": {"topic": f"{prefix}-rejects"},
+        "monitor": {"port": 0},
     }
     (folder / "freshrank.yaml").write_text(yaml.safe_dump(settings))
     return load_config(folder / "freshrank.yaml")
-
-
-class _Traffic:
-    def __init__(self, config: Config, shop: Shop, opening_ms: int) -> None:
-        self._config, self._shop, self._kafka = config, shop, Kafka(config)
-        self.now_ms = opening_ms
-        self._coming_clicks = shop.events(0, 1, 0)[1]
-        for stream in config.streams:
-            self._kafka.create_topic(topic_of(config, stream), partitions=4)
-        self._producer = self._kafka.producer(linger_ms=20, batch_size=1 << 17)
-
-    def next_minute(self) -> tuple[pa.Table, pa.Table]:
-        impressions, clicks = self._shop.events(self.now_ms, self.now_ms + _MINUTE_MS, _IMPRESSIONS_A_MINUTE)
-        return impressions.drop_columns(["segment", "category"]), clicks  # those two come from Feast
-
-    def send_a_minute(self) -> None:
-        impressions, clicks = self.next_minute()
-        self.now_ms += _MINUTE_MS
-        clicks, due = (
-            pa.concat_tables([self._coming_clicks, clicks]).sort_by("ts"),
-            pc.field("ts") < self.now_ms,
-        )
-        self._coming_clicks = clicks.filter(~due)
-        with self._kafka.reaching("write the shop's events"):
-            for stream, events in (("impressions", impressions), ("clicks", clicks.filter(due))):
-                for event in events.to_pylist():
-                    key, value = event["impression_id"].encode(), json.dumps(event).encode()
-                    self._producer.send(topic_of(self._config, stream), value, key)
-            self._producer.flush(30)
-
-    def close(self) -> None:
-        self._producer.close(timeout=1)
 
 
 @contextmanager
@@ -122,7 +90,7 @@ def _daemon(folder: Path) -> Iterator[subprocess.Popen[bytes]]:
             process.terminate()
 
 
-def _keep_pace(ranker: Any, traffic: _Traffic, daemon: subprocess.Popen[bytes]) -> None:
+def _keep_pace(ranker: Any, traffic: Traffic, daemon: subprocess.Popen[bytes]) -> None:
     """The shop runs far faster than real time, so on a slow machine it waits for the daemon."""
     deadline = time.monotonic() + _PATIENCE_S
     while ranker.manifest is None or ranker.manifest.event_time_ms < traffic.now_ms - _MINUTE_MS:
@@ -133,7 +101,7 @@ def _keep_pace(ranker: Any, traffic: _Traffic, daemon: subprocess.Popen[bytes]) 
 
 def _show(
     console: Console,
-    traffic: _Traffic,
+    traffic: Traffic,
     rankers: dict[str, Any],
     daemon: subprocess.Popen[bytes],
     seconds: float,
@@ -150,13 +118,13 @@ def _show(
         row = {name: Quality() for name in rankers}
         for _ in range(2):
             _keep_pace(rankers["fresh"], traffic, daemon)
-            impressions, clicks = traffic.next_minute()
+            impressions, clicks = traffic.next_step()
             labels = pc.is_in(impressions["impression_id"], clicks["impression_id"]).to_numpy()
             for name, ranker in rankers.items():
                 scores = ranker.score(impressions.to_pylist()).scores
                 for quality in (row[name], since_shift[name])[: 1 + (minute >= _SHIFT)]:
                     quality.add(np.log(scores / (1 - scores)), labels)
-            traffic.send_a_minute()
+            traffic.send_a_step()
         fresh, frozen = (quality.summary()["auc"] or 0 for quality in row.values())
         lead = f"{frozen:10.3f}  [green]{'█' * round((fresh - frozen) * 100)}" if minute >= _FREEZE else ""
         console.print(f"{minute + 2:6}  {rankers['fresh'].version:7}  {fresh:9.3f}  {lead}")
