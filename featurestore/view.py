@@ -26,14 +26,21 @@ _WHOLE_NUMBER = re.compile(r"(0|-?[1-9][0-9]*)(?:\.0+)?")
 _ONLINE_BATCH = 2000
 
 
-def open_views(repo: Path, features: Mapping[str, Sequence[str]], identify: Identify) -> list["View"]:
-    """`features` lists the wanted features of each view."""
+@contextmanager
+def open_repo(repo: Path) -> Iterator[Any]:
     if not (repo / "feature_store.yaml").is_file():
         raise FeastError(f"feast.repo: {repo} holds no feature_store.yaml")
-    from feast import FeatureStore, FeatureView
+    from feast import FeatureStore
 
     with _reaching(f"the Feast repo in {repo}"):
-        store = FeatureStore(repo_path=str(repo))
+        yield FeatureStore(repo_path=str(repo))
+
+
+def open_views(repo: Path, features: Mapping[str, Sequence[str]], identify: Identify) -> list["View"]:
+    """`features` lists the wanted features of each view."""
+    from feast import FeatureView
+
+    with open_repo(repo) as store:
         known = {view.name: view for view in store.list_all_feature_views()}
     views = []
     for name, wanted in features.items():
