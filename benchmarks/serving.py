@@ -4,6 +4,7 @@ Alone, it also times other sizes, a single connection, Feast without the cache, 
 """
 
 import argparse
+import gc
 import itertools
 import json
 import os
@@ -124,6 +125,7 @@ def details(path: Path, seconds: float) -> Iterator[tuple[str, int, Rate]]:
     for name, overrides in (("Ranker", ()), ("Ranker, no cache", [NO_CACHE])):
         with Ranker(load_config(path, overrides)) as ranker:
             ranker.wait(timeout_s=60)
+            gc.freeze()
             for candidates in sent:
                 yield name, candidates, in_process(ranker, sent[candidates], seconds)
 

@@ -5,18 +5,15 @@ from pathlib import Path
 import pyarrow as pa
 
 from featurestore.errors import FeastError
-from featurestore.view import _reaching
+from featurestore.view import open_repo
 
 
 def service_features(repo: Path, name: str) -> dict[str, pa.DataType]:
     """The type of each `view:feature`."""
-    if not (repo / "feature_store.yaml").is_file():
-        raise FeastError(f"feast.repo: {repo} holds no feature_store.yaml")
-    from feast import FeatureStore
     from feast.types import from_feast_to_pyarrow_type
 
-    with _reaching(f"the Feast repo in {repo}"):
-        services = {service.name: service for service in FeatureStore(repo_path=str(repo)).list_feature_services()}
+    with open_repo(repo) as store:
+        services = {service.name: service for service in store.list_feature_services()}
     if name not in services:
         found = ", ".join(sorted(services)) or "none: run `feast apply` there"
         raise FeastError(f"Feast has no feature service named {name!r} in {repo} (it has {found})")

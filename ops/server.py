@@ -2,6 +2,7 @@
 
 import gc
 import signal
+import threading
 import time
 from collections.abc import Iterator
 from typing import Any
@@ -45,9 +46,15 @@ def serve(config: Config) -> None:
         server = http_server(server_app(ranker, config))
         # uvicorn raises the signal again once it has stopped, which would turn a clean exit into a failure.
         signal.signal(signal.SIGTERM, server.handle_exit)
-        gc.freeze()  # a full collection would otherwise walk all of torch, and hold every request up
+        threading.Thread(target=_settle, args=(ranker,), daemon=True).start()
         log.info("listening on %s", url_of(listener))
         server.run([listener])
+
+
+def _settle(ranker: Ranker) -> None:
+    """A full collection would walk all of torch and Feast, and hold every request up for a tenth of a second."""
+    ranker.wait()
+    gc.freeze()
 
 
 def server_app(ranker: Ranker, config: Config) -> FastAPI:

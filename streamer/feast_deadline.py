@@ -20,6 +20,7 @@ T = TypeVar("T")
 Jobs = queue.SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None]
 
 PATIENCE_S = 5.0  # with a read that hangs; it doubles each time, so that threads do not pile up
+REST_S = 1.0  # after late reads in a row, or a queue of requests would wait out one deadline after another
 
 
 class FeastDeadline:
@@ -30,6 +31,7 @@ class FeastDeadline:
         self._until = 0.0
         self._overdue: Future[Any] | None = None
         self._overdue_at, self._patience_s = 0.0, PATIENCE_S
+        self._late_in_a_row = 0
         self._start_thread()
 
     def lookup(self, view: View, timing: Timing) -> ServingLookup:
@@ -49,8 +51,11 @@ class FeastDeadline:
             self._turn.release()
 
     def _call(self, read: Callable[[], T]) -> T:
+        since_s = time.monotonic() - self._overdue_at
+        if self._late_in_a_row > 1 and since_s < REST_S:
+            raise FeastUnavailableError("Feast keeps answering too late")
         if self._overdue and not self._overdue.done():
-            if time.monotonic() - self._overdue_at < self._patience_s:
+            if since_s < self._patience_s:
                 raise FeastUnavailableError("Feast has yet to answer an earlier read")
             self._end_thread()
             self._start_thread()
@@ -61,8 +66,9 @@ class FeastDeadline:
             result = job.result(max(self._until - time.monotonic(), 0))
         except TimeoutError:
             self._overdue, self._overdue_at = job, time.monotonic()
+            self._late_in_a_row += 1
             raise FeastUnavailableError("Feast did not answer in time") from None
-        self._overdue, self._patience_s = None, PATIENCE_S
+        self._overdue, self._patience_s, self._late_in_a_row = None, PATIENCE_S, 0
         return result
 
     def _start_thread(self) -> None:

@@ -14,16 +14,21 @@ log = logging.getLogger("freshrank")
 
 
 def log_to_stderr(level: int = logging.INFO) -> None:
-    handler = logging.StreamHandler(sys.stderr)
-    handler.setFormatter(_Json() if logs_are_json() else _Text())
-    log.handlers, log.propagate = [handler], False
+    log.handlers, log.propagate = [_handler(logging.NOTSET)], False
     log.setLevel(level)
     # Libraries' warnings take the same form.
-    logging.basicConfig(handlers=[handler], level=logging.WARNING)
+    logging.basicConfig(handlers=[_handler(logging.WARNING)])
     logging.captureWarnings(True)
     # The client logs every retry. What matters reaches the user as an alarm or an error.
     kafka = logging.getLogger("kafka")
     kafka.handlers, kafka.propagate = [logging.NullHandler()], False
+
+
+def _handler(level: int) -> logging.Handler:
+    handler = logging.StreamHandler(sys.stderr)
+    handler.setFormatter(_Json() if logs_are_json() else _Text())
+    handler.setLevel(level)
+    return handler
 
 
 def logs_are_json() -> bool:

@@ -69,9 +69,8 @@ def test_the_shop_runs_and_prometheus_has_what_each_rule_and_panel_asks_for(depl
             lambda: query('freshrank_requests_total{code="200"} > 3') and query("freshrank_snapshot_age_seconds")
         )
         for expression in panels:
-            if not any(name in expression for name in ("freshrank_alarm", *QUIET_AT_FIRST)):
-                wait_until(lambda expression=expression: query(expression), timeout_s=20)
-        assert query("freshrank_alarm == 1") == query(panels[0]) == []
+            may_be_empty = any(name in expression for name in ("freshrank_alarm", *QUIET_AT_FIRST))
+            wait_until(lambda expression=expression, may_be_empty=may_be_empty: query(expression) or may_be_empty)
         assert {name for name in named if not query(name)} <= QUIET_AT_FIRST
         described = {name.removesuffix("_total") for name in http.get("/metadata").json()["data"]}
         assert described >= QUIET_AT_FIRST

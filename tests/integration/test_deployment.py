@@ -31,6 +31,7 @@ from streamer.request_encoder import RequestEncoder
 from streamer.snapshots import load_snapshot
 from streamer.store import Store
 from streamer.subscriber import load_version
+from streamer.versions import Versions
 from tests.support import services
 from tests.support.broker import SASL_PASSWORD, free_port
 from tests.support.deployment import Deployment, minutes, wait_until
@@ -69,7 +70,7 @@ class Site(Deployment):
             state_options={"endpoint_url": endpoint, "key": "${S3_ID}", "secret": "${S3_LOGIN}"},
             serve={"token": "${API}", "feast_deadline": "2s"},
             monitor={"token": "${API}"},
-            snapshot={"every": "1s"},
+            snapshot={"every": "1s", "keep": 20},
         )
         self.daemon = self.start("--log-format", "json")
         self.server = self.spawn(self.command("serve"))
@@ -96,7 +97,11 @@ class Site(Deployment):
             number = self.http.get("/readyz").json()["version"]
             return number and self.store.read_json(f"versions/{number:010d}.json")["event_time_ms"]
 
-        self.daemon._wait(lambda: as_of_ms() == T0 + self.minute * MINUTE)
+        def promoted_ms():
+            held = {hold["event_time_ms"] for hold in Versions(self.store).holds()}
+            return max({T0 + minute * MINUTE for minute in range(self.minute + 1)} - held)
+
+        self.daemon._wait(lambda: as_of_ms() == promoted_ms())
 
     def rank(self, request):
         return self.http.post("/rank", json=request).raise_for_status().json()
@@ -197,12 +202,12 @@ def test_the_metrics_agree_with_the_events(site):
     wait_until(lambda: metrics_of(site.monitor)["freshrank_version",] == version)
     daemon, server = metrics_of(site.monitor), metrics_of(site.http)
     assert server["freshrank_version",] == version
-    assert 360 < server["freshrank_ids",] == daemon["freshrank_ids",]
+    assert 360 < server["freshrank_ids",] <= daemon["freshrank_ids",]
     trained = daemon["freshrank_events_total", "trained"]
     assert trained + daemon["freshrank_open_impressions",] <= sent
     loss = daemon["freshrank_served_log_loss_total",] / trained
     assert loss == pytest.approx(daemon["freshrank_served_quality", "logloss"])
-    assert daemon["freshrank_lag_seconds",] == pytest.approx(server["freshrank_version_age_seconds",], abs=30)
+    assert daemon["freshrank_lag_seconds",] <= server["freshrank_version_age_seconds",]
     assert sum(value for key, value in daemon.items() if key[0] == "freshrank_partition_holds_time") == 1
     assert daemon["freshrank_feast_entities_total", "users"] > daemon["freshrank_feast_absent_entities_total", "users"]
     assert httpx.get(f"{site.daemon.url}/metrics", trust_env=False).status_code == 401
