@@ -7,6 +7,11 @@ from pathlib import Path
 
 
 def usable_cores() -> int:
+    """The workers that torchrun starts on one host share its cores."""
+    return max(_host_cores() // int(os.environ.get("LOCAL_WORLD_SIZE", 1)), 1)
+
+
+def _host_cores() -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     with suppress(OSError, ValueError):  # a container sees all of its host's cores, whatever its quota
         quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())

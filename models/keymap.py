@@ -8,7 +8,7 @@ from models.vectors import prefetch
 ABSENT = -1
 _MAX_LOAD = 0.7
 _AHEAD = 96  # keys whose slots are being fetched from memory
-_ROUND = 1024  # keys
+_ROUND, _NUMBERED_AT_A_TIME = 1024, 32_768  # keys
 
 
 class KeyMap:
@@ -27,6 +27,15 @@ class KeyMap:
     def put(self, keys: np.ndarray, values: np.ndarray) -> None:
         self.reserve(len(keys))
         self.size += _put_all(self.slots, keys, values)
+
+    def number(self, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Fill an empty map with a number for each distinct key. Returns each key's, as int32, and those keys."""
+        numbers, distinct = np.empty(len(keys), np.int32), np.empty(len(keys), np.int64)
+        for start in range(0, len(keys), _NUMBERED_AT_A_TIME):
+            part = slice(start, start + _NUMBERED_AT_A_TIME)
+            self.reserve(len(keys[part]))
+            self.size = _number_all(self.slots, keys[part], numbers[part], distinct, self.size)
+        return numbers, distinct[: self.size]
 
     def remove(self, keys: np.ndarray) -> None:
         self.size -= _remove_all(self.slots, keys)
@@ -98,6 +107,17 @@ def _put_all(slots: np.ndarray, keys: np.ndarray, values: np.ndarray) -> int:
         added += slots[slot, 0] == 0
         slots[slot, 0], slots[slot, 1] = keys[i], values[i]
     return added
+
+
+@kernel
+def _number_all(slots: np.ndarray, keys: np.ndarray, numbers: np.ndarray, distinct: np.ndarray, count: int) -> int:
+    for i in range(len(keys)):
+        slot = find_slot(slots, keys[i])
+        is_new = slots[slot, 0] == 0
+        numbers[i] = slots[slot, 1] = count if is_new else slots[slot, 1]
+        slots[slot, 0] = distinct[numbers[i]] = keys[i]
+        count += is_new
+    return count
 
 
 @kernel

@@ -10,15 +10,17 @@ import torch
 from models.admission import MINUTE_MS, Admission, Budget
 from models.config import Architecture, TrainConfig
 from models.graphed_step import GraphedStep
+from models.group import ALONE, Group
 from models.hashing import mix
 from models.jit import kernel
 from models.keymap import ABSENT
-from models.model import Model, Weights, choose_device
+from models.model import Model, choose_device
 from models.networks import NETWORKS
 from models.samples import Samples
 from models.step import Step
 from models.table import NO_KEYS, Column
 from models.vectors import prefetch
+from models.weights import Weights
 
 _FIRST_DEVIATION = 0.01
 _BASE_RATE_POSITIVES = 30
@@ -37,10 +39,11 @@ class Learner:
         budget: Budget = Budget(),  # noqa: B008 (frozen)
         shared: Mapping[str, Column] = {},
         eager: bool = False,
+        group: Group = ALONE,
     ) -> None:
         device = choose_device(config.device)
         self._private = {"squares": Column(3, device=device), "seen_minute": Column(1, torch.int32)}
-        self.model = Model(architecture, device, config.seed, shared, self._private)
+        self.model = Model(architecture, device, config.seed, shared, self._private, group)
         self._seed = config.seed
         self._has_modes = architecture.name not in NETWORKS  # a user's own may have dropout; switching takes time
         self._aged_hour = 0
@@ -48,27 +51,32 @@ class Learner:
         # One core cannot look keys up as fast as a GPU trains on them.
         self._threads = ThreadPoolExecutor(16) if device.type == "cuda" else None
         self._admission = Admission(budget.max_ids(self.model.width), budget.expire_after_ms)
-        self.step = (GraphedStep if device.type == "cuda" else Step)(self.model, config, eager)
+        self.step = (GraphedStep if device.type == "cuda" and group.size == 1 else Step)(self.model, config, eager)
 
     def fit(self, samples: Samples, labels: np.ndarray, now_ms: int) -> np.ndarray:
         """Train on the samples in order. Returns each one's logit from just before its own step."""
-        if not len(samples):
+        rows, positives = self.model.group.numbers(len(labels), np.count_nonzero(labels)).sum(axis=0).tolist()
+        if not rows:
             return np.empty(0, np.float32)
         self._age(now_ms)
-        self._estimate_base_rate(labels)
+        self._estimate_base_rate(rows, positives)
+        self._set_training(True)
+        logits = self._steps(samples, labels, now_ms)
+        self._set_training(False)
+        return torch.cat(logits).cpu().numpy()
+
+    def _steps(self, samples: Samples, labels: np.ndarray, now_ms: int) -> list[torch.Tensor]:
         batch_size = self.step.batch_size
         keys_per_batch = batch_size * max(len(samples.keys) // len(samples), 1)
         size = batch_size * max(_CHUNK_KEYS[self.model.device.type] // keys_per_batch, 1)
         logits = []
-        self._set_training(True)
         for start in range(0, len(samples), size):
             chunk, numbers = samples[start : start + size].split_numbers(self.model.shape.scaled)
             starts = self._threads.submit(chunk.bag_starts).result if self._threads else chunk.bag_starts
             rows = self.claim_rows(chunk.keys, now_ms)
             targets = labels[start : start + size].astype(np.float32)
             logits.append(self.step.run(rows, starts(), numbers, targets))
-        self._set_training(False)
-        return torch.cat(logits).cpu().numpy()
+        return logits
 
     def _set_training(self, training: bool) -> None:
         if self._has_modes:
@@ -106,11 +114,11 @@ class Learner:
         self.model.table.remove(keys)
         return keys
 
-    def _estimate_base_rate(self, labels: np.ndarray) -> None:
+    def _estimate_base_rate(self, more_rows: int, more_positives: int) -> None:
         """Learned by gradients, a low click rate would swell the Adagrad sums of all frequent ids for good."""
         rows, positives = self._first_labels
         if positives < _BASE_RATE_POSITIVES:
-            self._first_labels = rows, positives = [rows + len(labels), positives + int(labels.sum())]
+            self._first_labels = rows, positives = [rows + more_rows, positives + more_positives]
             self.model.dense["base_logit"].fill_(self.step.true_logit((positives + 0.5) / (rows + 1)))
 
     def keep_base_rate(self) -> None:

@@ -2,10 +2,12 @@
 
 import hashlib
 import inspect
-from collections.abc import Iterator, Mapping
+import os
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Executor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import Any, TypedDict
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -13,26 +15,23 @@ from torch import Tensor, nn
 
 from models import kernels
 from models.config import SCORING_ROWS, Architecture, ModelError, Shape
+from models.group import ALONE, Group
 from models.keymap import ABSENT
 from models.networks import network_class
 from models.samples import Samples
 from models.table import NO_KEYS, Column, Table
+from models.weights import Weights
+
+if TYPE_CHECKING:
+    from models.route import Borrowed
 
 _SCORING_ROWS = {"cpu": SCORING_ROWS, "cuda": 16_384}
 
 
-class Weights(TypedDict):
-    """A whole model, or what changed in one: drop `removed`, then set the rows of `keys`."""
-
-    keys: np.ndarray
-    rows: dict[str, np.ndarray]
-    removed: np.ndarray
-    dense: dict[str, np.ndarray]
-
-
 def choose_device(name: str) -> torch.device:
     if name == "auto":
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        # torchrun starts a worker for each GPU.
+        name = f"cuda:{os.environ.get('LOCAL_RANK', 0)}" if torch.cuda.is_available() else "cpu"
     kind, _, index = name.partition(":")
     if name != "cpu" and not (kind == "cuda" and (index or "0").isdigit()):
         raise ModelError(f"train.device is {name!r}; use auto, cpu, cuda or cuda:N")
@@ -65,7 +64,10 @@ def embedding_width(network: nn.Module, shape: Shape) -> int:
 
 
 class Model:
-    """`shared` columns travel in `Weights` beside the embeddings. `private` ones stay with this model."""
+    """`shared` columns travel in `Weights` beside the embeddings. `private` ones stay with this model.
+
+    In a group, the table has the keys that this worker owns, and all workers must score together.
+    """
 
     def __init__(
         self,
@@ -74,8 +76,9 @@ class Model:
         seed: int = 0,
         shared: Mapping[str, Column] = {},
         private: Mapping[str, Column] = {},
+        group: Group = ALONE,
     ) -> None:
-        self.shape = architecture.shape
+        self.architecture, self.shape, self.group = architecture, architecture.shape, group
         self.device = device
         self.kernels = kernels.for_device(device)
         self.network = build_network(architecture, seed).to(device).eval()
@@ -86,26 +89,38 @@ class Model:
         self.fuses_fm = device.type == "cpu" and hasattr(self.network, "beyond_fm") and not self.shape.scaled
         self.scorers: Executor | None = None  # threads that share the batches of `logits`
         columns = {"embedding": Column(self.width + 1, device=device), **shared}
-        self._shared = list(columns)
+        self._shared, self._shared_columns = list(columns), shared
         self.table = Table({**columns, **private})
 
-    def gather(self, rows: Tensor, starts: Tensor) -> tuple[Tensor, Tensor]:
+    def rows_for(self, keys: Callable[[], np.ndarray], *columns: str) -> "Table | Borrowed":
+        """A table that has these columns for the keys, wherever their rows are."""
+        if self.group.size == 1:
+            return self.table
+        from models.route import Borrowed
+        from models.torch_group import TorchGroup
+
+        assert isinstance(self.group, TorchGroup)
+        return Borrowed(self.group, self.table, keys(), columns)
+
+    def gather(self, table: Tensor, rows: Tensor, starts: Tensor) -> tuple[Tensor, Tensor]:
         """The network's inputs, for bags of table rows."""
         all_fields = self.shape.fields + self.shape.wide_fields
         batch = (len(starts) - 1) // all_fields
         embeddings = torch.empty(batch, self.shape.fields, self.width, device=self.device)
         weights = torch.empty(batch, all_fields, device=self.device)
-        self.kernels.gather(self.table["embedding"], rows, starts, embeddings, weights)
+        self.kernels.gather(table, rows, starts, embeddings, weights)
         return embeddings, weights
 
-    def gather_fm(self, rows: Tensor, starts: Tensor, dtype: torch.dtype = torch.float32) -> tuple[Tensor, Tensor, Any]:
+    def gather_fm(
+        self, table: Tensor, rows: Tensor, starts: Tensor, dtype: torch.dtype = torch.float32
+    ) -> tuple[Tensor, Tensor, Any]:
         """With `fuses_fm`: the input of `beyond_fm`, weights without fields, and the FM term."""
         batch, is_shallow = (len(starts) - 1) // self.shape.fields, getattr(self.network, "is_shallow", False)
         inputs = (
             torch.empty(batch, 0 if is_shallow else self.shape.fields, self.width, dtype=dtype),
             torch.empty(batch, 0),
         )
-        return *inputs, self.kernels.gather(self.table["embedding"], rows, starts, *inputs)
+        return *inputs, self.kernels.gather(table, rows, starts, *inputs)
 
     def forward_fm(self, embeddings: Tensor, fm: Any) -> Tensor:
         return self.network.beyond_fm(embeddings) + (torch.from_numpy(fm.values) + self.dense["base_logit"])  # type: ignore[operator]
@@ -127,35 +142,32 @@ class Model:
         size = _SCORING_ROWS[self.device.type]
         return [samples[start : start + size] for start in range(0, len(samples), size)]
 
-    def _find(self, batch: Samples) -> tuple[Tensor, ...]:
+    def _find(self, table: "Table | Borrowed", batch: Samples) -> tuple[Tensor, ...]:
         batch, numbers = batch.split_numbers(self.shape.scaled)
-        arrays = self.table.find(batch.keys, np.empty(len(batch.keys), np.int32)), batch.bag_starts(), numbers
+        arrays = table.find(batch.keys, np.empty(len(batch.keys), np.int32)), batch.bag_starts(), numbers
         return tuple(torch.from_numpy(array).to(self.device) for array in arrays)
 
     def look_up(self, batch: Samples) -> tuple[Tensor, Tensor, Tensor]:
         """The inputs of `forward`."""
-        rows, starts, numbers = self._find(batch)
-        return *self.gather(rows, starts), numbers
+        rows, starts, numbers = self._find(self.table, batch)
+        return *self.gather(self.table["embedding"], rows, starts), numbers
 
     @torch.inference_mode()
-    def _score(self, batch: Samples) -> Tensor:
+    def _score(self, table: "Table | Borrowed", batch: Samples) -> Tensor:
+        rows, starts, numbers = self._find(table, batch)
         if not self.fuses_fm:
-            return self.forward(*self.look_up(batch))
-        rows, starts, _ = self._find(batch)
-        embeddings, _, fm = self.gather_fm(rows, starts)
+            return self.forward(*self.gather(table["embedding"], rows, starts), numbers)
+        embeddings, _, fm = self.gather_fm(table["embedding"], rows, starts)
         return self.forward_fm(embeddings, fm)
 
     def logits(self, samples: Samples) -> np.ndarray:
         """A batch gets the same bits on any thread."""
-        if not len(samples):
-            return np.empty(0, np.float32)
-        batches = self.batches(samples)
         with self.on_device():
-            scored = (
-                self.scorers.map(self._score, batches)
-                if self.scorers and len(batches) > 3
-                else map(self._score, batches)
-            )
+            table = self.rows_for(lambda: samples.split_numbers(self.shape.scaled)[0].keys, "embedding")
+            if not len(samples):
+                return np.empty(0, np.float32)
+            batches, score = self.batches(samples), partial(self._score, table)
+            scored = self.scorers.map(score, batches) if self.scorers and len(batches) > 3 else map(score, batches)
             return torch.cat(list(scored)).cpu().numpy()
 
     def on_device(self) -> AbstractContextManager[object]:
@@ -194,7 +206,12 @@ class Model:
         return rows
 
     def digest(self) -> str:
-        """SHA-256 of the rows in key order, then of the network."""
+        """SHA-256 of the rows in key order, then of the network. In a group, worker 0 alone gets it."""
+        if self.group.size > 1:
+            whole = Model(self.architecture, torch.device("cpu"), shared=self._shared_columns)
+            for part in self.group.collect(self.export()):
+                whole.load(part)
+            return "" if self.group.rank else whole.digest()
         digest = hashlib.sha256()
         order = np.argsort(self.table.flat("key"))
         for name in ("key", *sorted(self._shared)):
@@ -203,8 +220,3 @@ class Model:
         for name in sorted(self.dense):
             digest.update(self.dense[name].cpu().numpy().tobytes())
         return digest.hexdigest()
-
-
-def all_finite(weights: Weights) -> bool:
-    arrays: list[Any] = [*weights["rows"].values(), *weights["dense"].values()]
-    return all(np.isfinite(array).all() for array in arrays)

@@ -6,7 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from models.config import Architecture
-from models.model import Weights, build_network, embedding_width
+from models.model import build_network, embedding_width
+from models.weights import Weights
 
 
 def refit(weights: Weights, old: Architecture, new: Architecture, sources: Sequence[int], seed: int) -> Weights:

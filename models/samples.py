@@ -84,8 +84,8 @@ class Samples:
 
     def split_numbers(self, fields: Sequence[int]) -> tuple["Samples", np.ndarray]:
         """Undo `number_keys` in these fields: samples with one key for each, and float32 [rows, fields]."""
-        if not fields:
-            return self, np.empty((len(self), 0), np.float32)
+        if not (fields and len(self)):
+            return self, np.empty((len(self), len(fields)), np.float32)
         present = self.lengths[:, fields] > 0
         cells = self.bag_starts()[:-1].reshape(self.lengths.shape)[:, fields][present]
         keys, numbers = self.keys.copy(), np.zeros(present.shape, np.float32)

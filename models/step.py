@@ -87,7 +87,7 @@ class Step:
         self.model = model
         self.batch_size = config.batch_size
         parameters: dict[str, Tensor] = {n: p for n, p in model.network.named_parameters() if p.requires_grad}
-        self._parameters = list(parameters.values())
+        self.parameters = list(parameters.values())
         self.adam = Adam(parameters, config.dense_rate, model.device)
         l1 = config.ftrl_l1 if config.weight_optimizer == "ftrl" else 0.0
         self._update = model.kernels.Updater(Adagrad(config.embedding_rate, config.weight_rate, l1))
@@ -97,27 +97,34 @@ class Step:
 
     def __call__(self, batch: Batch) -> Tensor:
         """Learn from the batch, and return its logits from before the step."""
-        model, table = self.model, self.model.table
+        logits, dense, sparse = self.differentiate(self.model.table["embedding"], batch)
+        self.update_network(dense, (batch.labels >= 0).sum() if self._counters else 0)
+        self.update_rows(batch.rows, batch.starts, *sparse)
+        return logits
+
+    def differentiate(self, table: Tensor, batch: Batch) -> tuple[Tensor, list[Tensor], list[Any]]:
+        """The logits, the gradients of `parameters`, and those of what was gathered."""
+        model, bags = self.model, (table, batch.rows, batch.starts)
         # Each new shape makes the CPU's library compile bfloat16 code again, so short batches go without.
         bfloat16, fm = self._bfloat16 and len(batch.labels) == self.batch_size, None
         if model.fuses_fm:
-            embeddings, weights, fm = model.gather_fm(
-                batch.rows, batch.starts, torch.bfloat16 if bfloat16 else torch.float32
-            )
+            embeddings, weights, fm = model.gather_fm(*bags, torch.bfloat16 if bfloat16 else torch.float32)
         else:
-            embeddings, weights = model.gather(batch.rows, batch.starts)
-        inputs = [embeddings.requires_grad_(), weights.requires_grad_(), *self._parameters]
+            embeddings, weights = model.gather(*bags)
+        inputs = [embeddings.requires_grad_(), weights.requires_grad_(), *self.parameters]
         with torch.autocast(model.device.type, torch.bfloat16, enabled=bfloat16, cache_enabled=False):
             logits = model.forward_fm(embeddings, fm) if fm else model.forward(embeddings, weights, batch.numbers)
-        real = batch.labels >= 0
-        errors = (torch.sigmoid(self._as_fed(logits.detach())) - batch.labels) * real
+        errors = (torch.sigmoid(self._as_fed(logits.detach())) - batch.labels) * (batch.labels >= 0)
         gradients = [g.contiguous() for g in _gradients(logits, inputs, errors)]
-        self.adam.step(gradients[2:])
-        sparse = *gradients[:2], *([fm._replace(values=errors.numpy())] if fm else [])
-        self._update(table["embedding"], table["squares"], batch.rows, batch.starts, *sparse)
+        return logits.detach(), gradients[2:], [*gradients[:2], *([fm._replace(values=errors.numpy())] if fm else [])]
+
+    def update_network(self, gradients: list[Tensor], rows: Tensor | int) -> None:
+        self.adam.step(gradients)
         for counter in self._counters:
-            counter += real.sum()
-        return logits.detach()
+            counter += rows
+
+    def update_rows(self, rows: Tensor, starts: Tensor, *gradients: Any) -> None:
+        self._update(self.model.table["embedding"], self.model.table["squares"], rows, starts, *gradients)
 
     def _as_fed(self, logits: Tensor) -> Tensor:
         if self._eager:

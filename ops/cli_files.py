@@ -54,7 +54,7 @@ def _init(arguments: argparse.Namespace) -> None:
 def _replay(arguments: argparse.Namespace) -> None:
     from ops.replay import run_replay
 
-    print(run_replay(arguments))
+    run_replay(arguments)
 
 
 def _feed(arguments: argparse.Namespace) -> None:

@@ -15,15 +15,17 @@ from streamer.config_file import load_config
 from streamer.errors import UserError
 from streamer.log_tables import open_logs
 from streamer.summary import describe, make_folder, write_summary
+from streamer.team import is_follower, is_shared, join_learners
 from streamer.units import now_ms, parse_duration_ms, parse_time_ms
 
 
-def run_replay(arguments: Namespace) -> str:
-    """Returns what to print."""
+def run_replay(arguments: Namespace) -> None:
     plan = _plan(arguments)
     config, out = plan.main.config, arguments.out
     if not arguments.impressions and (arguments.clicks or config.impressions.label or not config.kafka):
         raise UserError("name the files with --impressions, or give the config a kafka section to replay its topics")
+    if is_shared() and (plan.rivals or not arguments.impressions):
+        raise UserError("under torchrun a replay reads files, and takes no --compare")
     logs = arguments.impressions and open_logs(config, arguments.impressions, arguments.clicks)
     make_folder(out)
     with tempfile.TemporaryDirectory(dir=out, prefix=".replay-") as folder:
@@ -32,14 +34,16 @@ def run_replay(arguments: Namespace) -> str:
             from streamer.backtest.topics import copy_topics
 
             logs = copy_topics(config, plan.span, scratch)
-        summary, findings = replay(plan, logs, scratch)
+        summary, findings = replay(plan, logs, scratch, join_learners(config))
+        if is_follower():
+            return
         _write(summary, findings, scratch)
         # An earlier run's results are replaced only by a whole new set.
         for name in ("predictions.parquet", "rejects.jsonl", "report.json", "report.html", "summary.json"):
             (scratch / name).replace(out / name)
     if trouble := join_trouble(findings):
         log.warning("%s", trouble)
-    return "\n".join([describe(summary), *_table(findings), findings["verdict"], f"See {out / 'report.html'}"])
+    print(describe(summary), *_table(findings), findings["verdict"], f"See {out / 'report.html'}", sep="\n")
 
 
 def _plan(arguments: Namespace) -> Plan:

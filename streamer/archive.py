@@ -1,6 +1,5 @@
 """The file format of snapshots and versions: nested JSON with arrays, in one safetensors file."""
 
-import json
 import zlib
 from pathlib import Path
 from typing import Any
@@ -9,10 +8,10 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
+from models.packing import put_arrays_back, set_arrays_aside
 from streamer.errors import UserError
 
 FORMAT = 1
-_ARRAY = "$array"
 
 
 class CorruptError(UserError):
@@ -20,14 +19,7 @@ class CorruptError(UserError):
 
 
 def write_archive(path: Path, content: Any) -> None:
-    arrays: dict[str, np.ndarray] = {}
-
-    def set_aside(array: np.ndarray) -> dict[str, str]:
-        name = str(len(arrays))
-        arrays[name] = np.require(array, requirements="C")
-        return {_ARRAY: name}
-
-    text = json.dumps(content, default=set_aside)
+    text, arrays = set_arrays_aside(content)
     try:
         save_file(arrays, path, {"format": str(FORMAT), "content": text, "crc32": _checksum(FORMAT, text, arrays)})
     except SafetensorError as error:
@@ -46,7 +38,7 @@ def read_archive(path: Path, name: str) -> Any:
         raise CorruptError(f"{name} is corrupt: its checksum is wrong")
     if number > FORMAT:
         raise UserError(f"{name} has format {number}, which needs a newer freshrank")
-    return json.loads(text, object_hook=lambda node: arrays[node[_ARRAY]] if _ARRAY in node else node)
+    return put_arrays_back(text, arrays)
 
 
 def _checksum(number: int, text: str, arrays: dict[str, np.ndarray]) -> str:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from models.group import ALONE, Group
 from streamer.alarms import Alarms
 from streamer.events import END_OF_TIME, Events
 from streamer.units import format_time
@@ -40,23 +41,24 @@ class _Memory:
 
 
 class ClickGuard:
-    def __init__(self, alarms: Alarms, alarm: str = "clicks_lost") -> None:
-        self._alarms, self._alarm = alarms, alarm
+    def __init__(self, alarms: Alarms, alarm: str = "clicks_lost", group: Group = ALONE) -> None:
+        self._alarms, self._alarm, self._group = alarms, alarm, group
         self._memory = _Memory()
         self.example_keys: Mapping[str, str | None] = {}
 
     def see_clicks(self, clicks: Events, matches: int) -> None:
-        self._memory.clicks += len(clicks)
-        self._memory.matches += matches
-        if len(clicks):
-            self._memory.first_click_ms = min(self._memory.first_click_ms, int(clicks.due_ms[0]))
+        everyone = self._group.numbers(len(clicks), matches, clicks.due_ms[0] if len(clicks) else END_OF_TIME)
+        self._memory.clicks += int(everyone[:, 0].sum())
+        self._memory.matches += int(everyone[:, 1].sum())
+        self._memory.first_click_ms = int(everyone[:, 2].min(initial=self._memory.first_click_ms))
 
     def trusted(self, closed_ms: np.ndarray, labels: np.ndarray, now_ms: int) -> np.ndarray:
         """Which of a tick's released impressions have labels that can be believed."""
         trusted = closed_ms >= self._memory.first_click_ms
-        if not trusted.any():
+        _, judged = self._group.pooled(closed_ms[trusted], labels[trusted])
+        if not len(judged):
             return trusted
-        doubt = self._doubt(labels[trusted], now_ms)
+        doubt = self._doubt(judged, now_ms)
         self._alarms.update(self._alarm, doubt and f"at {format_time(now_ms)}, {doubt}; training waits")
         return trusted & (doubt is None)
 

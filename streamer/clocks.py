@@ -1,6 +1,6 @@
 """How far event time has come in each partition, and which partitions may hold it back."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,8 @@ from streamer.events import END_OF_TIME, START_OF_TIME
 
 BUSY_WAIT_S = 600.0
 _RECENT = 9
+
+News = Sequence[np.ndarray]  # some partitions, their clocks, and their recent times
 
 
 class TopicClocks:
@@ -43,12 +45,20 @@ class TopicClocks:
     def slowest(self) -> int:
         return int(np.where(self._excused, END_OF_TIME, self.clocks).argmin())
 
-    def observe(
-        self, partitions: np.ndarray, time_ms: np.ndarray, now: float, leading: np.ndarray | None = None
-    ) -> np.ndarray:
-        """Move the clocks, and return when each event takes effect. Only the `leading` event of a slate moves one."""
-        leading = np.ones(len(time_ms), bool) if leading is None else leading
-        heard = np.flatnonzero(np.bincount(partitions))
+    def observe(self, partitions: np.ndarray, time_ms: np.ndarray, now: float) -> np.ndarray:
+        """Move the clocks, and return when each event takes effect."""
+        due_ms, news = self.stamp(partitions, time_ms, np.ones(len(time_ms), bool))
+        self.hear(news, now)
+        return due_ms
+
+    def stamp(self, partitions: np.ndarray, time_ms: np.ndarray, leading: np.ndarray) -> tuple[np.ndarray, News]:
+        """When each event takes effect, and what `hear` needs. Only the `leading` event of a slate moves a clock."""
+        clocks, recent, heard = self.clocks.copy(), self._recent.copy(), np.flatnonzero(np.bincount(partitions))
+        due_ms = _observe(clocks, recent, partitions, time_ms, leading, self._lateness_ms)
+        return due_ms, (heard, clocks[heard], recent[heard])
+
+    def hear(self, news: News, now: float) -> None:
+        heard, clocks, recent = news
         if self._active_at and now - self._active_at > self._idle_ms / 1000:
             # The topic resumes, perhaps one partition at a time, so the others get their full wait again.
             # A trickle on a sparse partition is no resumption, or it could keep a busy one's wait from ending.
@@ -56,7 +66,7 @@ class TopicClocks:
             self._restart(~busy | busy[heard].any())
         self._restart(heard)
         self._active_at = now
-        return _observe(self.clocks, self._recent, partitions, time_ms, leading, self._lateness_ms)
+        self.clocks[heard], self._recent[heard] = clocks, recent
 
     def _restart(self, partitions: np.ndarray) -> None:
         self._silent_since[partitions], self._excused[partitions] = np.nan, False

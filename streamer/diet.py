@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from models.group import Group
 from models.hashing import mix_all
 from streamer.alarms import Alarms
 from streamer.click_guard import ClickGuard
@@ -15,11 +16,12 @@ from streamer.join import Joined
 class Diet:
     """`models.step.Step` corrects for both of the skews that this can bring."""
 
-    def __init__(self, config: Config, alarms: Alarms) -> None:
+    def __init__(self, config: Config, alarms: Alarms, group: Group) -> None:
         self._eager = config.join.labels == "eager"
         self._negative_rate, self._seed = config.train.negative_rate, config.train.seed
+        self.is_skewed = self._eager or self._negative_rate < 1
         # By the time that closed windows show an outage, eager training would have learned from it.
-        self._guard = ClickGuard(alarms, "recent_clicks_lost")
+        self._guard = ClickGuard(alarms, "recent_clicks_lost", group)
 
     def choose(
         self, joined: Joined, clicks: Events, labelled: Events, labels: np.ndarray, now_ms: int

@@ -1,12 +1,13 @@
 """The two event topics as a source, and the topic that takes their rejects."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import pyarrow.compute as pc
 from kafka import KafkaConsumer, KafkaProducer, TopicPartition
 from kafka.errors import KafkaError
 
+from models.group import ALONE, Group
 from streamer.alarms import log
 from streamer.config import Config
 from streamer.decoding import MAX_AHEAD_MS, Block, Reject
@@ -16,7 +17,7 @@ from streamer.layout import Layout
 from streamer.shares import open_shares
 from streamer.timeline import Partitions
 
-_ENDS_EVERY_S, _PARTITIONS_EVERY_S = 0.25, 3.0
+_ENDS_EVERY_S, _PARTITIONS_EVERY_S, _IDLE_S = 0.25, 3.0, 0.02
 
 Offsets = dict[str, list[int]]  # by stream and partition: the next one to read
 
@@ -29,10 +30,10 @@ class KafkaSource:
 
     def __init__(
         self, config: Config, layouts: Mapping[str, Layout], offsets: Offsets | None,
-        *, follow: bool, skip_lost: bool = False, from_ms: int | None = None,
+        *, follow: bool, skip_lost: bool = False, from_ms: int | None = None, group: Group = ALONE,
     ) -> None:  # fmt: skip
-        self._config, self._from_ms = config, from_ms
-        self._shares = open_shares(config, layouts)
+        self._config, self._from_ms, self._group = config, from_ms, group
+        self._shares = open_shares(config, layouts, group.size)
         self._follow, self._skip_lost = follow, skip_lost
         self._kafka = Kafka(config)
         self._topics = {stream: topic_of(config, stream) for stream in config.streams}
@@ -48,17 +49,22 @@ class KafkaSource:
     def partitions(self) -> dict[str, int]:
         return {stream: len(offsets) for stream, offsets in self._offsets.items()}
 
+    def _own(self, stream: str) -> Iterable[tuple[int, int]]:
+        """This worker's partitions and their offsets. Its offsets of the others mean nothing."""
+        return list(enumerate(self._offsets[stream]))[self._group.rank :: self._group.size]
+
     def ended(self) -> Partitions:
         return {
-            stream: [n for n, at in enumerate(self._offsets[stream]) if at >= self._ends.get((topic, n), at + 1)]
+            stream: [n for n, at in self._own(stream) if at >= self._ends.get((topic, n), at + 1)]
             for stream, topic in self._topics.items()
         }
 
     def backlog(self) -> dict[str, list[int]]:
-        return {
-            stream: [max(self._ends.get((topic, n), 0) - at, 0) for n, at in enumerate(self._offsets[stream])]
-            for stream, topic in self._topics.items()
-        }
+        backlog = {stream: [0] * count for stream, count in self.partitions().items()}
+        for stream, topic in self._topics.items():
+            for number, at in self._own(stream):
+                backlog[stream][number] = max(self._ends.get((topic, number), 0) - at, 0)
+        return backlog
 
     def read(self, paused: Partitions) -> list[Block]:
         offsets = self._offsets
@@ -81,9 +87,12 @@ class KafkaSource:
     def _fetch(self, paused: Partitions) -> list[Block]:
         ended = {} if self._follow else self.ended()
         idle = {(stream, n) for stream in self._topics for n in (*paused[stream], *ended.get(stream, ()))}
-        places = {(stream, n): at for stream, offsets in self._offsets.items() for n, at in enumerate(offsets)}
+        places = {(stream, n): at for stream in self._topics for n, at in self._own(stream)}
+        if self._group.size > 1 and idle >= places.keys():
+            time.sleep(_IDLE_S)  # the others wait for this worker's round
+            return []
         blocks, reached = self._shares.read(places, idle)
-        self._offsets = {s: [reached[s, n] for n in range(len(offsets))] for s, offsets in self._offsets.items()}
+        self._offsets = {s: [reached.get((s, n), at) for n, at in enumerate(own)] for s, own in self._offsets.items()}
         return blocks
 
     def _connect(self) -> KafkaConsumer:
@@ -130,7 +139,8 @@ class KafkaSource:
             if len(partitions) < len(saved):
                 raise UserError(f"topic {self._topics[stream]!r} has fewer partitions than the snapshot knows")
             saved += [starts[partition] for partition in partitions[len(saved) :]]
-            for number, partition in enumerate(partitions):
+            for number, _ in self._own(stream):
+                partition = partitions[number]
                 if not firsts[partition] <= saved[number] <= ends[partition]:
                     lost.append(_describe_loss(partition, saved[number], firsts[partition], ends[partition]))
                     saved[number] = firsts[partition]

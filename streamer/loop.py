@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from models.model import Weights, all_finite, explaining_gpu_memory
+from models.group import ALONE, Group
+from models.model import explaining_gpu_memory
 from models.samples import Samples
+from models.weights import Weights, all_finite
 from streamer.alarms import Alarms, log
 from streamer.click_guard import ClickGuard
 from streamer.config import Config
@@ -16,7 +18,7 @@ from streamer.diet import Diet
 from streamer.drift import Drift
 from streamer.events import END_OF_TIME, START_OF_TIME, Cursor, Events
 from streamer.fitting import refit_events
-from streamer.gate import Gate
+from streamer.gate import Gate, Verdict
 from streamer.intake import Stretch
 from streamer.join import Join
 from streamer.metrics import Quality, log_losses
@@ -32,6 +34,7 @@ class Loop:
     """`on_trained` is given each tick's trained impressions and their labels. `saved` is an earlier `state()`.
 
     `on_scored` is given each tick's impressions, without live rates, and their logits as served.
+    In a group, each worker has the events of its own join keys, and all go through every tick together.
     """
 
     @explaining_gpu_memory()
@@ -41,14 +44,16 @@ class Loop:
         on_trained: Callable[[Events, np.ndarray], None] | None = None,
         saved: dict[str, Any] | None = None,
         on_scored: Callable[[Events, np.ndarray], None] | None = None,
+        group: Group = ALONE,
     ) -> None:
-        self._models = ModelPair(config, saved and saved["models"])
+        self.group = group
+        self._models = ModelPair(config, saved and saved["models"], group)
         self.schema, self.learner, self.live = self._models.schema, self._models.learner, self._models.live
         self.counts: Counts = Counter()
         self.alarms = Alarms()
         self.join = Join(config.join.window_ms, config.join.lateness_ms, self.counts, config.join.labels == "eager")
-        self.guard = ClickGuard(self.alarms)
-        self.diet = Diet(config, self.alarms)
+        self.guard = ClickGuard(self.alarms, group=group)
+        self.diet = Diet(config, self.alarms, group)
         self.drift = Drift()
         self.gate = Gate(self.alarms)
         self.served = Quality()
@@ -56,7 +61,7 @@ class Loop:
         self.live_as_of: tuple[int, int] | None = None  # event time and rows trained, at the last promotion
         self._tick_ms = config.publish.every_ms
         self._on_trained, self._on_scored = on_trained, on_scored
-        self._intake_counts: Counts = Counter()
+        self._other_counts: Counts = Counter()  # the intake's, and those of other workers
         self._intake_alarms = Alarms()
         if saved:
             self._restore(saved)
@@ -64,30 +69,45 @@ class Loop:
     @explaining_gpu_memory()
     def advance(self, stretch: Stretch) -> None:
         """Run every tick of the stretch that has something to do."""
-        self._intake_counts, self._intake_alarms = stretch.counts, stretch.alarms
-        self.guard.example_keys = stretch.status.example_keys
+        self._intake_alarms, self.guard.example_keys = stretch.alarms, stretch.status.example_keys
         shown, clicked, until_ms = Cursor(stretch.impressions), Cursor(stretch.clicks), stretch.until_ms
-        while (next_ms := min(shown.next_due_ms, clicked.next_due_ms, self.join.next_close_ms)) < until_ms:
+        while (next_ms := self._next_ms(shown, clicked)) < until_ms:
             self.time_ms = min((next_ms // self._tick_ms + 1) * self._tick_ms, until_ms)
             self._tick(shown.pop_before(self.time_ms), clicked.pop_before(self.time_ms))
         if until_ms == END_OF_TIME:
             self.join.close()
+        self._other_counts = sum(map(Counter, self.group.gather(self.counts + stretch.counts)), Counts()) - self.counts
+
+    def _next_ms(self, shown: Cursor, clicked: Cursor) -> int:
+        return int(self.group.numbers(shown.next_due_ms, clicked.next_due_ms, self.join.next_close_ms).min())
 
     def _tick(self, impressions: Events, clicks: Events) -> None:
-        if len(impressions):
-            samples, logits = self.live.score(impressions.samples)
-            if self._on_scored:
-                self._on_scored(impressions, logits)
-            impressions = impressions.but(samples=samples, logit=logits)
+        if any_shown := self.group.total(len(impressions)):
+            impressions = self._score(impressions)
         joined = self.join.advance(impressions, clicks, self.time_ms)
         self.guard.see_clicks(clicks, joined.matches)
         labelled, labels = self._label(joined.released, joined.clicks)
-        if len(labelled):
-            self._measure(labelled, labels)
+        _, served, all_labels = self.group.pooled(labelled.due_ms, labelled.logit, labels)
+        if len(served):
+            self._measure(served, all_labels)
+        if len(labelled) and self._on_trained:
+            self._on_trained(labelled, labels)
         fed, fed_labels = self.diet.choose(joined, clicks, labelled, labels, self.time_ms)
-        if len(fed) or len(labelled):
-            learned = self._train(fed, fed_labels, labelled, labels)
-            self._decide(labelled.logit, learned, labels, self._jump(impressions, fed if len(fed) else labelled))
+        if len(served) or self.group.total(len(fed)):
+            learned = self.learner.fit(self._inputs(fed), fed_labels, self.time_ms)
+            if len(served):
+                self.live.rates.count(self.learner, self._filled(labelled), labels, self.time_ms)
+            if self.diet.is_skewed:  # otherwise the learner has scored these very rows, each before its step
+                learned = self.learner.model.logits(self._inputs(labelled))
+            jump = self._jump(impressions, True) if any_shown else self._jump(fed if len(fed) else labelled, False)
+            self._decide(served, self.group.pooled(labelled.due_ms, learned)[1], all_labels, jump)
+
+    def _score(self, impressions: Events) -> Events:
+        features = impressions.samples if len(impressions) else Samples.empty(0, len(self.schema.features))
+        samples, logits = self.live.score(features)
+        if len(impressions) and self._on_scored:
+            self._on_scored(impressions, logits)
+        return impressions.but(samples=samples, logit=logits)
 
     def _label(self, released: Events, clicks: np.ndarray) -> tuple[Events, np.ndarray]:
         trusted = self.guard.trusted(released.due_ms, clicks > 0, self.time_ms)
@@ -102,33 +122,32 @@ class Loop:
         )
         return released.where(trusted), labels
 
-    def _measure(self, labelled: Events, labels: np.ndarray) -> None:
-        self.served.add(labelled.logit, labels)
-        if self.drift.watch(log_losses(labelled.logit, labels), self.time_ms):
+    def _measure(self, served: np.ndarray, labels: np.ndarray) -> None:
+        self.served.add(served, labels)
+        if self.drift.watch(log_losses(served, labels), self.time_ms):
             self.learner.rejuvenate()
-        if self._on_trained:
-            self._on_trained(labelled, labels)
 
-    def _train(self, fed: Events, fed_labels: np.ndarray, labelled: Events, labels: np.ndarray) -> np.ndarray:
-        """Returns the learner's logits for the labelled impressions: from before its steps, if it was fed those."""
-        learned = self.learner.fit(self._inputs(fed), fed_labels, self.time_ms)
-        if len(labelled):
-            self.live.rates.count(self.learner, labelled.samples, labels, self.time_ms)
-        return learned if fed is labelled else self.learner.model.logits(self._inputs(labelled))
+    def _filled(self, impressions: Events) -> Samples:
+        """No events have no fields either."""
+        return impressions.samples if len(impressions) else Samples.empty(0, len(self.schema.fields))
 
     def _inputs(self, impressions: Events) -> Samples:
-        return self.schema.with_crosses(impressions.samples) if len(impressions) else impressions.samples
+        return self.schema.with_crosses(impressions.samples)
 
-    def _jump(self, shown: Events, older: Events) -> float:
-        """How far the learner's logits are from the live version's, on this tick's impressions if it has any."""
-        probe = self._inputs((shown if len(shown) else older)[-_PROBE_ROWS:])
-        live = shown.logit[-_PROBE_ROWS:] if len(shown) else self.live.model.logits(probe)
+    def _jump(self, impressions: Events, just_scored: bool) -> float:
+        """How far the learner's logits are from the live version's, on the last of these."""
+        probe = self._inputs(impressions[-_PROBE_ROWS:])
+        live = impressions.logit[-_PROBE_ROWS:] if just_scored else self.live.model.logits(probe)
         with np.errstate(invalid="ignore", over="ignore"):
-            return float(np.abs(self.learner.model.logits(probe) - live).mean())
+            distances = np.abs(self.learner.model.logits(probe) - live)
+            total, rows = self.group.numbers(float(distances.sum()), len(probe)).sum(axis=0)
+        return float(total / rows)
 
     def _decide(self, served: np.ndarray, learned: np.ndarray, labels: np.ndarray, jump: float) -> None:
         candidate = self.learner.model.export_changes()
-        verdict = self.gate.judge(served, learned, labels, jump, all_finite(candidate), self.time_ms)
+        finite = not self.group.total(not all_finite(candidate))
+        # Workers on unlike processors could differ in a last bit, and must not differ in the verdict.
+        verdict = Verdict(*self.group.first(self.gate.judge(served, learned, labels, jump, finite, self.time_ms)))
         if verdict.reason is None:
             self.promote(candidate)
             return
@@ -139,7 +158,7 @@ class Loop:
 
     def promote(self, candidate: Weights) -> None:
         self._models.promote(candidate, self.time_ms)
-        self.live_as_of = self.time_ms, self.counts["trained"]
+        self.live_as_of = self.time_ms, self.group.total(self.counts["trained"])
 
     def restart_from(self, earlier: Serving) -> None:
         self._models.restart_from(earlier, self.time_ms)
@@ -147,7 +166,7 @@ class Loop:
 
     def summary(self) -> dict[str, Any]:
         return {
-            "counts": in_full(self.counts + self._intake_counts),
+            "counts": in_full(self.counts + self._other_counts),
             "served": self.served.summary(),
             "versions": {"promoted": self.gate.promoted, "held": self.gate.held},
             "drift": [format_time(time_ms) for time_ms in self.drift.found_ms],

@@ -6,11 +6,13 @@ import numpy as np
 import torch
 
 from models.admission import Budget
+from models.group import ALONE, Group
 from models.host import prepare_host, scoring_threads
 from models.learner import Learner
-from models.model import Weights
 from models.networks import plug_in
 from models.refit import refit
+from models.sharded_learner import ShardedLearner
+from models.weights import Weights, own_part
 from streamer.config import Config
 from streamer.errors import UserError
 from streamer.fitting import positions
@@ -25,13 +27,14 @@ from streamer.versions import Versions
 class ModelPair:
     """The rows that the learner's table marks as changed are all that the two differ in, besides the network."""
 
-    def __init__(self, config: Config, saved: dict[str, Any] | None) -> None:
+    def __init__(self, config: Config, saved: dict[str, Any] | None, group: Group = ALONE) -> None:
         prepare_host(config.train)
         plug_in(config.model.name, config.folder)
         self.schema, self._seed = Schema.of(config), config.train.seed
         budget, eager = Budget(config.ids.memory, config.ids.expire_after_ms), config.join.labels == "eager"
-        self.learner = Learner(self.schema.architecture, config.train, budget, RATE_COLUMNS, eager)
-        self.live = LiveModel(self.schema, self.learner.model.device)
+        self._group, kind = group, Learner if group.size == 1 else ShardedLearner
+        self.learner = kind(self.schema.architecture, config.train, budget, RATE_COLUMNS, eager, group)
+        self.live = LiveModel(self.schema, self.learner.model.device, group)
         self.live.model.scorers = scoring_threads(config.train) if self.live.model.device.type == "cpu" else None
         self.live.model.load(self.learner.model.export())
         if saved:
@@ -52,7 +55,7 @@ class ModelPair:
 
     def restart_from(self, earlier: Serving, now_ms: int) -> None:
         """Make an earlier version both the learner and the live version."""
-        weights = self._refit(earlier.live.model.export(), earlier.live.schema)
+        weights = self._refit(own_part(earlier.live.model.export(), self._group), earlier.live.schema)
         weights["removed"] = np.setdiff1d(self.learner.model.table.flat("key"), weights["keys"])
         self.learner.reset_to(weights, max(now_ms, earlier.manifest.event_time_ms))
         self.learner.keep_base_rate()
@@ -63,7 +66,7 @@ class ModelPair:
         source, model = other.live.model, self.learner.model
         if source.width != model.width:
             raise UserError(f"model.start_from has embeddings of {source.width} values, not {model.width}")
-        weights = source.export()
+        weights = own_part(source.export(), self._group)
         weights["dense"] = {**model.export()["dense"], "base_logit": weights["dense"]["base_logit"]}
         self.learner.reset_to(weights, other.manifest.event_time_ms)
         self.learner.keep_base_rate()

@@ -10,17 +10,26 @@ from streamer.config import Config
 from streamer.intake import Intake, Mode, Stretch, open_decoders
 from streamer.kafka_source import KafkaSource
 from streamer.layout import Layout
+from streamer.team import join_readers
 
 
 def read_topics(
-    config: Config, mode: Mode, skip_lost: bool, state: dict[str, Any] | None, stopping: Callable[[], bool]
+    config: Config,
+    mode: Mode,
+    skip_lost: bool,
+    state: dict[str, Any] | None,
+    stopping: Callable[[], bool],
+    token: str = "",
 ) -> Iterator[Stretch]:
     decoders = open_decoders(config, TrainingLookup)
+    group = join_readers(token)
     fields = {stream: decoder.fields for stream, decoder in decoders.items()}
     offsets = state["offsets"] if state else None
     from_ms = state["seen"]["before_ms"] if state and not offsets else None  # the state is a replay's
     layouts = {stream: Layout(config, stream, names, config.shares_a_topic) for stream, names in fields.items()}
-    source = KafkaSource(config, layouts, offsets, follow=mode is Mode.FOLLOW, skip_lost=skip_lost, from_ms=from_ms)
+    source = KafkaSource(
+        config, layouts, offsets, follow=mode is Mode.FOLLOW, skip_lost=skip_lost, from_ms=from_ms, group=group
+    )
     log.info("reading %s", " and ".join(f"{n} partitions of {s}" for s, n in source.partitions().items()))
     with closing(source):
-        yield from Intake(config, mode, decoders, source, stopping, state).stretches()
+        yield from Intake(config, mode, decoders, source, stopping, state, group).stretches()

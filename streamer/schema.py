@@ -95,7 +95,9 @@ class Schema(BaseModel):
         return self.pairs(self.crosses).tolist()
 
     def with_crosses(self, samples: Samples) -> Samples:
-        return samples.beside(samples.combine(np.array(self._cross_pairs))) if self.crosses else samples
+        return (
+            samples.beside(samples.combine(np.array(self._cross_pairs))) if self.crosses and len(samples) else samples
+        )
 
 
 def _options(config: Config) -> dict[str, JsonValue]:

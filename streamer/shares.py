@@ -62,16 +62,18 @@ def _block(layout: Layout, records: pa.Table) -> Block:
 class SharedOut:
     """Reads as one `Share` does, with a process for each. They fetch on while the caller decodes."""
 
-    def __init__(self, config: Config, layouts: Mapping[str, Layout], readers: int) -> None:
+    def __init__(self, config: Config, layouts: Mapping[str, Layout], readers: int, workers: int) -> None:
         self._work = partial(_serve, Share(config, layouts))
-        self._readers, self._apart = readers, config.shares_a_topic
+        self._readers, self._workers, self._apart = readers, workers, config.shares_a_topic
         self._children: dict[tuple[str, int], Child] = {}
         self._asked: dict[tuple[str, int], Reached] = {}
 
     def read(self, offsets: Reached, paused: Collection[Place]) -> tuple[list[Block], Reached]:
         shares: dict[tuple[str, int], Reached] = {}
         for (stream, number), offset in offsets.items():
-            shares.setdefault((stream if self._apart else "", number % self._readers), {})[stream, number] = offset
+            shares.setdefault((stream if self._apart else "", number // self._workers % self._readers), {})[
+                stream, number
+            ] = offset
         for name in shares.keys() - self._asked.keys():
             self._ask(name, shares[name], paused)
         blocks, reached = [], dict(offsets)
@@ -99,10 +101,12 @@ class SharedOut:
         self._children, self._asked = {}, {}
 
 
-def open_shares(config: Config, layouts: Mapping[str, Layout]) -> Share | SharedOut:
+def open_shares(config: Config, layouts: Mapping[str, Layout], workers: int) -> Share | SharedOut:
     # Decoding and training each want a core, and the rest of the host needs some too.
     readers = config.reading.readers or max(min((usable_cores() - 2) // 2, 8), 1)
-    return SharedOut(config, layouts, readers) if readers > 1 or config.shares_a_topic else Share(config, layouts)
+    return (
+        SharedOut(config, layouts, readers, workers) if readers > 1 or config.shares_a_topic else Share(config, layouts)
+    )
 
 
 def _serve(share: Share, pipe: Connection) -> None:

@@ -24,18 +24,15 @@ class Timeline:
         self.clocks = {name: TopicClocks(self._lateness_ms, config.join.idle_ms) for name in config.streams}
         self._queues = {name: EventQueue() for name in config.streams}
         self.until_ms = START_OF_TIME  # all that was due before this has been taken
+        self.waiting_elsewhere = 0  # events in the timelines of other workers
         self._standstill = START_OF_TIME - 1, 0.0  # the slowest clock, and the wall time that it got there
 
     def __len__(self) -> int:
         return sum(map(len, self._queues.values()))
 
-    def add(
-        self, stream: str, events: Events, partitions: np.ndarray, now: float, leading: np.ndarray | None = None
-    ) -> None:
-        if len(events):
-            due_ms = self.clocks[stream].observe(partitions, events.time_ms, now, leading)
-            # An excused partition may return behind the loop.
-            self._queues[stream].push(events.but(due_ms=np.maximum(due_ms, self.until_ms)))
+    def push(self, stream: str, events: Events) -> None:
+        # An excused partition may return behind the loop.
+        self._queues[stream].push(events.but(due_ms=np.maximum(events.due_ms, self.until_ms)))
 
     def excuse(self, ended: Partitions, now: float, wait_s: float, busy_wait_s: float = BUSY_WAIT_S) -> None:
         for stream, clocks in self.clocks.items():
@@ -58,7 +55,7 @@ class Timeline:
     def too_far_ahead(self, finished: Collection[str] = ()) -> dict[str, list[int]]:
         """Once enough is buffered: the partitions that the next tick does not need."""
         needed_ms = END_OF_TIME
-        if len(self) > READ_AHEAD_EVENTS:
+        if len(self) + self.waiting_elsewhere > READ_AHEAD_EVENTS:
             tick = max(self._clock_ms(finished) - self._lateness_ms, self.until_ms) // self._tick_ms
             needed_ms = (tick + 1) * self._tick_ms + self._lateness_ms
         return {name: np.flatnonzero(c.clocks >= needed_ms).tolist() for name, c in self.clocks.items()}

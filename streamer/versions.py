@@ -3,17 +3,15 @@
 import hashlib
 import uuid
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 from pydantic import BaseModel, Field, ValidationError
 
+from models.weights import Weights
 from streamer.archive import FORMAT, CorruptError, read_archive, write_archive
 from streamer.errors import UserError
 from streamer.schema import Schema
 from streamer.store import Store
-
-if TYPE_CHECKING:
-    from models.model import Weights
 
 _FOLDER = "versions"
 
@@ -56,7 +54,7 @@ class Versions:
         """Also counts a file whose manifest was never written."""
         return max([0, *self.numbers(), *self.store.numbers(_FOLDER, ".safetensors")])
 
-    def write(self, number: int, weights: "Weights", **facts: Any) -> Manifest:
+    def write(self, number: int, weights: Weights, **facts: Any) -> Manifest:
         """The file first, and then its manifest, to which `facts` add the rest."""
         with self.store.writing(_file(number)) as path:
             write_archive(path, weights)
@@ -94,7 +92,7 @@ class Versions:
             chain.append(self.manifest(parent))
         return chain[::-1]
 
-    def weights(self, manifest: Manifest) -> "Weights":
+    def weights(self, manifest: Manifest) -> Weights:
         name = f"version {manifest.version}"
         try:
             with self.store.reading(_file(manifest.version)) as path:

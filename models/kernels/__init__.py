@@ -1,6 +1,6 @@
 """The sparse half of a step: lookup and update, in numba on a CPU and in Triton on a GPU.
 
-Both modules offer `gather`, `pool_pairs`, `pairs_gradient` and `Updater`, and share these shapes:
+Both modules offer `gather`, `pool_pairs`, `pairs_gradient`, `row_gradients` and `Updater`, and share these shapes:
 
     table       float32 [ids, dim + 1]   an embedding, then the first-order weight
     squares     float32 [ids, 3]         Adagrad's sums for the embedding and the weight, and what L1 holds back

@@ -50,6 +50,17 @@ def pairs_gradient(embeddings: Tensor, totals: Tensor, gradient: Tensor) -> Tens
     return result
 
 
+def row_gradients(
+    table: Tensor, rows: Tensor, starts: Tensor, embeddings: Tensor, weights: Tensor, fm: FmTerm | None = None
+) -> Tensor:
+    """From the gradients of what `gather` gave, that of a small table."""
+    sums, slopes = torch.zeros(len(table), embeddings.shape[2]), torch.zeros(len(table), 2)
+    bags = table.numpy(), rows.numpy(), starts.numpy(), rows.numpy()[starts[0] :]
+    gradients = _array(embeddings), weights.numpy(), *(fm or _NO_FM)
+    _sum_by_row(lanes(embeddings.shape[2]), *bags, *gradients, sums.numpy(), slopes.numpy())
+    return torch.cat([sums.addcmul_(table[:, :-1], slopes[:, 1:], value=-1), slopes[:, :1]], dim=1)
+
+
 class Updater:
     """Sums the gradients of each distinct row of a batch, then steps that row once."""
 

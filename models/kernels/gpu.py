@@ -34,6 +34,15 @@ def pairs_gradient(embeddings: Tensor, totals: Tensor, gradient: Tensor) -> Tens
     return result
 
 
+def row_gradients(table: Tensor, rows: Tensor, starts: Tensor, embeddings: Tensor, weights: Tensor) -> Tensor:
+    """From the gradients of what `gather` gave, that of a small table."""
+    crosses, lengths = weights.shape[1] - embeddings.shape[1], starts.diff()
+    by_bag = torch.cat([torch.nn.functional.pad(embeddings, (0, 0, 0, crosses)), weights[:, :, None]], dim=2)
+    by_cell = (by_bag.flatten(0, 1) / lengths.clamp(min=1)[:, None]).repeat_interleave(lengths, dim=0)
+    cells = rows[starts[0] : starts[-1]]
+    return torch.zeros_like(table).index_add_(0, cells.clamp(min=0), by_cell * (cells >= 0)[:, None])
+
+
 class Updater:
     """Sums the gradients of each distinct row of a batch, then steps that row once.
 

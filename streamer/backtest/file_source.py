@@ -1,4 +1,4 @@
-"""Two log files as a source: each is one partition, in time order."""
+"""Two log files as a source: each is in time order, with a partition for each worker."""
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
@@ -8,6 +8,7 @@ import duckdb
 import numpy as np
 import pyarrow as pa
 
+from models.group import Group
 from streamer.decoding import Block, Decoder, Reject
 from streamer.probation import SAMPLE_EVENTS, Probation
 from streamer.tables import BLOCK_ROWS
@@ -18,14 +19,15 @@ from streamer.units import now_ms
 class FileSource:
     """`events` has a query for each stream, on the tables of `load_logs`.
 
-    An event's `origin` is its place in time order, from 1, whatever the features. `impressions` collects those read.
+    An event's `origin` is its place in time order, from 1, whatever the features.
+    In worker 0, `impressions` collects those read.
     """
 
     def __init__(
         self, database: duckdb.DuckDBPyConnection, events: Mapping[str, str], decoders: Mapping[str, Decoder],
-        rejects: TextIO,
+        rejects: TextIO, group: Group,
     ) -> None:  # fmt: skip
-        self._database, self._rejects = database, rejects
+        self._database, self._rejects, self._group = database, rejects, group
         self._started_ms = now_ms()
         for stream, decoder in decoders.items():
             # In time order, rows without a time come together. The file's own order gives a fair sample.
@@ -42,16 +44,16 @@ class FileSource:
     def _blocks(self, stream: str, query: str) -> Iterator[Block]:
         serial = 1
         for batch in self._database.cursor().sql(query).to_arrow_reader(BLOCK_ROWS):
-            table = pa.table(batch).append_column("partition", pa.array(np.zeros(len(batch), np.int64)))
+            table = pa.table(batch).append_column("partition", pa.array(np.full(len(batch), self._group.rank)))
             table = table.append_column("received_ms", pa.array(np.full(len(batch), self._started_ms)))
             yield Block(stream, table, first_serial=serial)
             serial += len(batch)
 
     def partitions(self) -> dict[str, int]:
-        return dict.fromkeys(self._reached_ms, 1)
+        return dict.fromkeys(self._reached_ms, self._group.size)
 
     def ended(self) -> Partitions:
-        return {stream: [] if stream in self._readers else [0] for stream in self._reached_ms}
+        return {stream: [] if stream in self._readers else [self._group.rank] for stream in self._reached_ms}
 
     def backlog(self) -> dict[str, list[int]]:
         return {stream: [rows] for stream, rows in self._left.items()}
@@ -67,9 +69,10 @@ class FileSource:
             return []
         self._reached_ms[stream] = block.table["time_ms"][-1].as_py() or self._reached_ms[stream]
         self._left[stream] -= len(block.table)
-        if stream == "impressions":
+        if stream == "impressions" and not self._group.rank:
             self.impressions.append(block.table)
-        return [block]
+        first, last = (len(block.table) * rank // self._group.size for rank in (self._group.rank, self._group.rank + 1))
+        return [Block(stream, block.table[first:last], first_serial=(block.first_serial or 0) + first)]
 
     def reject(self, rejects: Sequence[Reject]) -> None:
         for reject in rejects:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from models.group import Group, side_by_side
 from streamer.backtest.delays import Delays
 from streamer.backtest.plan import Plan
 from streamer.backtest.predictions import Predictions
@@ -21,12 +22,15 @@ _ROWS_AT_A_TIME = 200_000
 
 
 class Judge:
-    """`sheets` are for all runs but the main one, and for the rivals."""
+    """`sheets` are for all runs but the main one, and for the rivals.
 
-    def __init__(self, plan: Plan, sheets: Mapping[str, ScoreSheet], scratch: Path) -> None:
+    In a group, worker 0 gets all scores. Delays and coverage come from its own events, which are a fair sample.
+    """
+
+    def __init__(self, plan: Plan, sheets: Mapping[str, ScoreSheet], scratch: Path, group: Group) -> None:
         self._plan, self._sheets, self._scratch = plan, sheets, scratch
         self._config = plan.main.config
-        self.loop = Loop(self._config, self._trained, on_scored=self._scored)
+        self.loop = Loop(self._config, self._trained, on_scored=self._scored, group=group)
         self._user, self._item = map(self.loop.schema.fields.index, (self._config.user, self._config.item))
         self._delays = Delays(self._config.join, plan.span.to_ms)
         self._rivals: dict[str, Rival] = {}
@@ -53,7 +57,7 @@ class Judge:
             self._filled += np.count_nonzero(stretch.impressions.samples.lengths, axis=0)
         self.loop.advance(stretch)
         self._unwritten += len(leg.keys)
-        if self._unwritten > _ROWS_AT_A_TIME:
+        if self.loop.group.total(self._unwritten) > _ROWS_AT_A_TIME:
             self._flush()
             self._predictions.forget_before(stretch.until_ms - self._config.join.window_ms)
 
@@ -73,11 +77,13 @@ class Judge:
         self._pending.append((impressions.origin, impressions.time_ms, users, items, labels, impressions.logit))
 
     def _flush(self) -> None:
-        if self._pending:
-            origins, time_ms, users, items, labels, served = map(np.concatenate, zip(*self._pending, strict=True))
-            logits = np.stack([served, *(sheet.read(origins) for sheet in self._sheets.values())])
-            self._scorecard.add(time_ms, users, items, labels, logits)
-            self._predictions.write(origins, time_ms, labels, logits)
+        columns = side_by_side(self._pending)
+        columns += [sheet.read(columns[0]) for sheet in self._sheets.values() if columns]
+        if columns := side_by_side([part for part in self.loop.group.collect(columns) if part]):
+            order = columns[1].argsort(kind="stable") if self.loop.group.size > 1 else slice(None)
+            origins, time_ms, users, items, labels, *logits = (column[order] for column in columns)
+            self._scorecard.add(time_ms, users, items, labels, np.stack(logits))
+            self._predictions.write(origins, time_ms, labels, np.stack(logits))
         self._pending, self._unwritten = [], 0
 
     def finish(self) -> dict[str, Any]:

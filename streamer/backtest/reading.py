@@ -12,9 +12,11 @@ from featurestore.lookup import OfflineLookup
 from streamer.backtest.file_source import FileSource
 from streamer.backtest.span import ALL_TIME, Span
 from streamer.config import ROW, Config
+from streamer.errors import UserError
 from streamer.intake import Intake, Mode, Stretch, open_decoders
 from streamer.log_tables import Logs, load_logs
 from streamer.tables import open_database
+from streamer.team import join_readers
 
 _SAMPLED_TIMES = 200_000
 
@@ -39,14 +41,18 @@ def read_files(
     scratch: Path,
     span: Span = ALL_TIME,
     stopping: Callable[[], bool] = lambda: False,
+    token: str = "",
 ) -> Iterator[Leg]:
     decoders = open_decoders(config, OfflineLookup)
+    group = join_readers(token)
     fields = {stream: decoder.fields for stream, decoder in decoders.items()}
     with open_database(scratch) as database, (scratch / "rejects.jsonl").open("w") as rejects:
         load_logs(database, config, logs, fields)
         within = "FROM {} WHERE time_ms IS NULL OR (time_ms >= {} AND time_ms < {})"
         events = {stream: within.format(stream, *span.of(config, stream)) for stream in decoders}
-        source = FileSource(database, events, decoders, rejects)
+        source = FileSource(database, events, decoders, rejects, group)
+        if any(rows != source.backlog() for rows in group.gather(source.backlog())):
+            raise UserError("the workers do not have the same files")
         key = config.key_of("impressions")
         columns = [f"f{fields['impressions'].index(name)}" for name in key]
         (count,) = source.backlog()["impressions"]
@@ -54,7 +60,7 @@ def read_files(
             count, _sample_times(database, events["impressions"], count), _typed(database, columns, key)
         )
         schema = overview.key_schema.append(pa.field("time_ms", pa.int64()))
-        for stretch in Intake(config, Mode.REPLAY, decoders, source, stopping).stretches():
+        for stretch in Intake(config, Mode.REPLAY, decoders, source, stopping, group=group).stretches():
             keys = [pa.table(read.select([*columns, "time_ms"]).columns, schema=schema) for read in source.impressions]
             source.impressions.clear()
             yield Leg(overview, pa.concat_tables([schema.empty_table(), *keys]), stretch)

@@ -1,10 +1,14 @@
 """Takes a plan's runs through the logs."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import numpy as np
+
+from models.group import ALONE, Group
 from streamer.background import BackgroundReader
 from streamer.backtest.plan import Plan, Run
 from streamer.backtest.progress import Progress
@@ -12,11 +16,10 @@ from streamer.backtest.reading import read_files
 from streamer.backtest.score_sheet import ScoreSheet
 from streamer.backtest.verdict import verdict
 from streamer.errors import UserError
-from streamer.fitting import fixed_settings
 from streamer.log_tables import Logs
 from streamer.ownership import own
 from streamer.seen import handed_over
-from streamer.snapshots import has_snapshot, save_snapshot
+from streamer.snapshots import complete_snapshots, last_number, save_snapshot, snapshot_of
 from streamer.store import Store
 
 if TYPE_CHECKING:
@@ -28,28 +31,43 @@ class Results(NamedTuple):
     findings: dict[str, Any]
 
 
-def replay(plan: Plan, logs: Logs, scratch: Path) -> Results:
-    """Leaves predictions.parquet and rejects.jsonl in `scratch`."""
+def replay(plan: Plan, logs: Logs, scratch: Path, group: Group = ALONE) -> Results:
+    """Leaves predictions.parquet and rejects.jsonl in `scratch`. In a group, worker 0 gets the whole."""
     if plan.save_state:
-        _require_empty(Store(plan.save_state))
+        _require_empty(plan)
     others = [*(run.name for run in plan.runs if run is not plan.main), *plan.rivals]
     sheets = {name: ScoreSheet(scratch / f"scores-{number}") for number, name in enumerate(others)}
     progress = Progress(len(plan.runs))
-    *_, results = (_one_pass(plan, runs, logs, sheets, scratch, progress) for runs in plan.passes())
+    *_, results = (_one_pass(plan, runs, logs, sheets, scratch, progress, group) for runs in plan.passes())
     assert results
+    rejects = scratch / "rejects.jsonl"
+    for more in group.collect(np.fromfile(rejects, np.uint8) if group.rank else None)[1:]:
+        with rejects.open("ab") as file:
+            file.write(more)
     return Results(results.summary, {"verdict": verdict(results.findings), **results.findings})
 
 
 def _one_pass(
-    plan: Plan, runs: Sequence[Run], logs: Logs, sheets: Mapping[str, ScoreSheet], scratch: Path, progress: Progress
+    plan: Plan,
+    runs: Sequence[Run],
+    logs: Logs,
+    sheets: Mapping[str, ScoreSheet],
+    scratch: Path,
+    progress: Progress,
+    group: Group,
 ) -> Results | None:
-    with BackgroundReader(partial(read_files, plan.reader_config(runs), logs, scratch, plan.span)) as reader:
+    token = group.token and f"{group.token}/{runs[0].name}"  # each pass has readers of its own
+    with BackgroundReader(
+        partial(read_files, plan.reader_config(runs), logs, scratch, plan.span, token=token)
+    ) as reader:
         # torch loads while the reader opens the files.
         from streamer.backtest.judge import Judge
         from streamer.loop import Loop
 
-        loops = [Loop(run.config, on_scored=sheets[run.name].write) for run in runs if run is not plan.main]
-        judge = Judge(plan, sheets, scratch) if runs[-1] is plan.main else None
+        loops = [
+            Loop(run.config, on_scored=sheets[run.name].write, group=group) for run in runs if run is not plan.main
+        ]
+        judge = Judge(plan, sheets, scratch, group) if runs[-1] is plan.main else None
         for number, leg in enumerate(reader):
             for loop in loops:
                 loop.advance(leg.stretch)
@@ -58,24 +76,21 @@ def _one_pass(
                     judge.begin(leg.overview)
                 judge.advance(leg)
                 if plan.save_state and leg.stretch.checkpoint:
-                    _save_state(plan, Store(plan.save_state), judge.loop, leg.stretch.checkpoint)
-            progress.add(len(leg.stretch.impressions) * len(runs), leg.overview.impressions)
+                    _save_state(plan, judge.loop, leg.stretch.checkpoint)
+            progress.add(len(leg.stretch.impressions) * len(runs) * group.size, leg.overview.impressions)
     return Results(judge.loop.final_summary(), judge.finish()) if judge else None
 
 
-def _require_empty(store: Store) -> None:
-    if has_snapshot(store):
+def _require_empty(plan: Plan) -> Store:
+    store = Store(plan.save_state or "", plan.main.config.state_options)
+    if complete_snapshots(store):
         raise UserError(f"--save-state: {store.url} holds a state already; name another place")
+    return store
 
 
-def _save_state(plan: Plan, store: Store, loop: "Loop", intake: dict[str, Any]) -> None:
-    config = plan.main.config
-    state = {
-        "settings": fixed_settings(config),
-        "intake": handed_over(intake),
-        "loop": loop.state(),
-        "last_reset": None,
-    }
-    with own(store):
-        _require_empty(store)
-        save_snapshot(store, state, config.snapshot.keep)
+def _save_state(plan: Plan, loop: "Loop", intake: dict[str, Any]) -> None:
+    config, group, store = plan.main.config, loop.group, _require_empty(plan)
+    with nullcontext() if group.rank else own(store):
+        number = group.first(last_number(store) + 1)
+        state = snapshot_of(config, handed_over(intake), loop.state(), group)
+        save_snapshot(store, state, config.snapshot.keep, number, group)

@@ -53,6 +53,8 @@ def test_kernels_match_plain_torch(kernels, seed, dim, wide, l1):
 
         (gradient,) = torch.autograd.grad(plain, expected, gradients)
         expected = expected.detach()
+        by_row = module.row_gradients(*(each.to(device) for each in (expected, rows, starts, *gradients)))
+        torch.testing.assert_close(by_row.cpu(), gradient)
         embedding_sums += gradient[:, :-1].square().mean(1)
         expected[:, :-1] -= 0.05 * gradient[:, :-1] / (settings.embedding_start + embedding_sums).sqrt()[:, None]
         # FTRL-Proximal as its paper states it. With l1 = 0 it is Adagrad.
