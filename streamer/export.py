@@ -23,7 +23,7 @@ from streamer.messages import named_columns
 from streamer.store import Store
 from streamer.subscriber import load_version
 from streamer.summary import make_folder
-from streamer.tables import BLOCK_ROWS, LogFile, open_database
+from streamer.tables import BLOCK_ROWS, LogFile, Options, open_database
 from streamer.units import now_ms
 from streamer.versions import Versions
 
@@ -60,12 +60,13 @@ def export_samples(config: Config, number: int | None, location: str, out: Path)
     fields = list(dict.fromkeys([time, *encoder.fields]))
 
     def embed(block: pa.Table) -> pa.Table:
+        model = live.model
         columns = named_columns(block, fields)
         samples, problems = encoder.encode(columns, block["time_ms"].fill_null(now_ms()).to_numpy())
         undated = np.flatnonzero(pc.and_(block["time_ms"].is_null(), block["f0"].is_valid()))
         _refuse(block, problems | {int(row): f"{time} is no time" for row in undated[:1]}, location)
         inputs = live.schema.with_crosses(live.rates.attach(live.model.table, samples))
-        matrices = torch.cat([live.model.scale(*batch)[0] for batch in live.model.look_up(inputs)]).numpy()
+        matrices = torch.cat([model.scale(*model.look_up(batch))[0] for batch in model.batches(inputs)]).numpy()
         table = pa.table({"row": block["origin"], "embeddings": _nested(matrices)})
         return table.replace_schema_metadata({"fields": json.dumps(live.schema.fields)})
 
@@ -80,8 +81,9 @@ def _load(config: Config, number: int | None) -> LiveModel:
 def _blocks(location: str, fields: list[str], config: Config) -> Iterator[pa.Table]:
     stream, numeric = config.impressions, config.number_features
     with tempfile.TemporaryDirectory() as scratch, open_database(Path(scratch)) as database:
-        optional = [stream.time, *stream.optional]
-        LogFile(location).load(database, "impressions", fields, stream.time_format, optional=optional, numeric=numeric)
+        log, optional = LogFile(location), [stream.time, *stream.optional]
+        found = log.load(database, "impressions", fields, Options(stream.time_format, numeric=numeric))
+        log.require("impressions", (field for field in fields if field not in optional), found)
         yield from map(pa.table, database.sql("FROM impressions").to_arrow_reader(BLOCK_ROWS // 4))
 
 
