@@ -10,12 +10,12 @@ from featurestore.lookup import TrainingLookup
 from ops.finding import Finding, Verdict
 from streamer.config import Config
 from streamer.decoding import Block, Decoder
-from streamer.encoding import Encoder
 from streamer.errors import EXPECTED, UnavailableError
 from streamer.events import Events
-from streamer.intake import decoders_for
+from streamer.intake import open_decoders
 from streamer.kafka_clients import TIMEOUT_MS, Kafka, partitions_of, topic_of
 from streamer.kafka_source import KafkaSource, Offsets
+from streamer.layout import Layout
 from streamer.probation import Probation
 from streamer.units import format_time
 
@@ -27,7 +27,7 @@ _PATIENCE_S = 60
 def check_events(config: Config) -> Iterator[Finding]:
     events = {}
     try:
-        decoders = decoders_for(config, Encoder(config.kinds, config.feast, TrainingLookup))
+        decoders = open_decoders(config, TrainingLookup)
         blocks = _newest_blocks(config, decoders)
     except EXPECTED as error:
         yield Finding("FAILED", "events", str(error))
@@ -45,9 +45,9 @@ def check_events(config: Config) -> Iterator[Finding]:
 
 
 def _newest_blocks(config: Config, decoders: dict[str, Decoder]) -> list[Block]:
-    fields = {stream: decoder.fields for stream, decoder in decoders.items()}
+    layouts = {stream: Layout(config, stream, d.fields, config.shares_a_topic) for stream, d in decoders.items()}
     blocks, deadline = [], time.monotonic() + _PATIENCE_S
-    with closing(KafkaSource(config, fields, _near_the_end(config), follow=False, skip_lost=True)) as source:
+    with closing(KafkaSource(config, layouts, _near_the_end(config), follow=False, skip_lost=True)) as source:
         while any(any(backlog) for backlog in source.backlog().values()):
             if time.monotonic() > deadline:
                 raise UnavailableError(f"the newest events did not come within {_PATIENCE_S} s")
@@ -66,7 +66,8 @@ def _near_the_end(config: Config) -> Offsets:
 
 
 def _decode(config: Config, stream: str, decoder: Decoder, blocks: list[Block]) -> tuple[Events, Finding]:
-    probation, parts, reasons = Probation(stream, decoder.fields, config.streams[stream].optional), [], []
+    probation = Probation(stream, decoder.fields, config.streams[stream].optional, config.impressions.slate)
+    parts, reasons = [], []
     for block in blocks:
         good, *_, rejects = decoder.decode(block)
         probation.watch(block, rejects)

@@ -14,9 +14,10 @@ from typing import Any
 from ops.feast_repo import create_repo
 from ops.simulator import Shop
 from ops.traffic import Traffic
-from streamer.alarms import Alarms, log_to_stderr
+from streamer.alarms import Alarms
 from streamer.config import Config
 from streamer.config_file import load_config
+from streamer.logs import log_to_stderr
 from streamer.secret import reveal
 from streamer.units import now_ms
 

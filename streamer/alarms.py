@@ -3,9 +3,7 @@
 from collections.abc import Callable
 from typing import ClassVar
 
-from streamer.logs import log, log_to_stderr
-
-__all__ = ["DAEMON_ALARMS", "SERVER_ALARMS", "Alarms", "log", "log_to_stderr"]
+from streamer.logs import log
 
 # Each has a metric that is 0 until it is raised, and an entry in docs/operations.md.
 DAEMON_ALARMS = (

@@ -8,8 +8,8 @@ from collections.abc import Callable
 from multiprocessing.connection import Connection
 from typing import Any
 
-from streamer.alarms import log, log_to_stderr
 from streamer.errors import EXPECTED, UserError
+from streamer.logs import log, log_to_stderr
 
 
 class Child:

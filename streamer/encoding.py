@@ -16,6 +16,7 @@ from streamer.config import FeastConfig
 from streamer.config_types import Kind
 from streamer.errors import UserError
 from streamer.ids import hash_ids, identify
+from streamer.lists import is_list, split_lists
 
 MAX_LIST_LENGTH = 10_000
 _GROUPED = r"\s*-?\d{1,3}((,\d{3})+\.\d+|(,\d{3}){2,})\s*"  # not 1,234, which may have a decimal comma
@@ -88,7 +89,7 @@ def encode_feature(name: str, kind: Kind, values: pa.Array, problems: Problems) 
     try:
         ids, lengths = _ENCODERS[kind](name, values, problems)
     except (pa.ArrowNotImplementedError, pa.ArrowTypeError) as error:
-        hint = "; declare it as multi" if _is_list(values.type) and kind != "multi" else ""
+        hint = "; declare it as multi" if is_list(values.type) and kind != "multi" else ""
         raise UserError(f"feature {name!r} is {kind}, but its values are of type {values.type}{hint}") from error
     return (number_keys if kind == "scaled" else mix_all)(name_key(name), ids), lengths
 
@@ -147,25 +148,13 @@ def _numbers(name: str, values: pa.Array, problems: Problems) -> np.ndarray:
 
 
 def _multi(name: str, values: pa.Array, problems: Problems) -> Column:
-    if not _is_list(values.type):
-        values = sql.query(
-            r"""SELECT CASE
-                WHEN NOT starts_with(ltrim(text), '[')
-                    THEN string_split(replace(replace(text, '|', ','), ';', ','), ',')
-                WHEN json_valid(text) THEN json_extract_string(text, '$[*]')
-                ELSE coalesce(TRY_CAST(text AS VARCHAR[]), [text]) END AS items FROM input""",
-            text=values.cast(pa.large_string()),
-        )["items"].combine_chunks()
+    values = split_lists(values)
     lengths = pc.list_value_length(values).fill_null(0).to_numpy()
     ids, rows = hash_ids(values.flatten()), np.repeat(np.arange(len(values)), lengths)
     for row in np.flatnonzero(lengths > MAX_LIST_LENGTH):
         problems[int(row)] = f"{name} lists over {MAX_LIST_LENGTH} values"
     kept = (ids != 0) & (lengths <= MAX_LIST_LENGTH)[rows]
     return ids[kept], np.bincount(rows[kept], minlength=len(values))
-
-
-def _is_list(kind: pa.DataType) -> bool:
-    return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
 
 
 _ENCODERS = {"categorical": _categorical, "numeric": _numeric, "scaled": _scaled, "multi": _multi}

@@ -5,6 +5,7 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from streamer.config import Config
+from streamer.secret import reveal
 
 # Those that decide how to connect. The rest tune kafka-python alone.
 _NAMES = {
@@ -26,7 +27,7 @@ _NAMES = {
 
 def librdkafka_settings(config: Config) -> dict[str, Any]:
     settings = {
-        _NAMES[key]: ",".join(value) if isinstance(value, list) else value
+        _NAMES[key]: ",".join(value) if isinstance(value, list) else reveal(value)
         for key, value in config.kafka.items()
         if key in _NAMES
     }

@@ -91,7 +91,7 @@ class Ranker:
 
     def score(self, impressions: Sequence[Fields]) -> Scores:
         """In the order asked, and all from one version. Unlike `rank`, it fails if Feast is down."""
-        request = Request({}, impressions)
+        request = self._as_logged(Request({}, impressions))
         serving, encoded, scores = self._score([request], LONG_DEADLINE_S)
         if encoded.problems:
             raise request.error(*min(encoded.problems.items()))
@@ -111,6 +111,7 @@ class Ranker:
 
     def rank_many(self, requests: Sequence[Request]) -> list[Answer | RequestError]:
         """Several requests for little more than the cost of their rows. A bad one spoils no other."""
+        requests = [self._as_logged(request) for request in requests]
         serving, encoded, scores = self._score(requests, self._config.serve.feast_deadline_ms / 1000)
         schema, ends = serving.live.schema, list(accumulate(len(request.items) for request in requests))
         notes = {"missing_features": encoded.missing} if encoded.missing else {}
@@ -122,6 +123,13 @@ class Ranker:
             error or {"version": serving.manifest.version, "items": _best(scores[end - len(items) : end], top), **notes}
             for (_, items, top), end, error in zip(requests, ends, errors, strict=True)
         ]
+
+    def _as_logged(self, request: Request) -> Request:
+        """A slate's element also has its fields under the slate's name, and its nulls give way to the event's."""
+        if (slate := self._config.impressions.slate) is None:
+            return request
+        items = [{name: value for name, value in item.items() if value is not None} for item in request.items]
+        return request._replace(items=[{slate: item, **item} for item in items])
 
     def _serving(self) -> Serving:
         if self._subscriber.serving is None:

@@ -31,7 +31,7 @@ class Results(NamedTuple):
 def replay(plan: Plan, logs: Logs, scratch: Path) -> Results:
     """Leaves predictions.parquet and rejects.jsonl in `scratch`."""
     if plan.save_state:
-        _require_empty(Store(plan.save_state))
+        _require_empty(Store(plan.save_state, plan.main.config.state_options))
     others = [*(run.name for run in plan.runs if run is not plan.main), *plan.rivals]
     sheets = {name: ScoreSheet(scratch / f"scores-{number}") for number, name in enumerate(others)}
     progress = Progress(len(plan.runs))
@@ -58,7 +58,9 @@ def _one_pass(
                     judge.begin(leg.overview)
                 judge.advance(leg)
                 if plan.save_state and leg.stretch.checkpoint:
-                    _save_state(plan, Store(plan.save_state), judge.loop, leg.stretch.checkpoint)
+                    _save_state(
+                        plan, Store(plan.save_state, plan.main.config.state_options), judge.loop, leg.stretch.checkpoint
+                    )
             progress.add(len(leg.stretch.impressions) * len(runs), leg.overview.impressions)
     return Results(judge.loop.final_summary(), judge.finish()) if judge else None
 

@@ -16,6 +16,7 @@ import torch
 from feast import FeatureService
 from prometheus_client.parser import text_string_to_metric_families
 
+from ops.check_events import check_events
 from ops.cli import main
 from ops.feast_repo import create_repo
 from ops.simulator import Shop
@@ -243,6 +244,11 @@ def test_a_wrong_password_or_certificate_is_named(site, mechanism):
         connect("kafka.sasl_plain_password=wrong-one")
     with pytest.raises(UserError, match="certificate"):
         connect("kafka.ssl_cafile=")
+
+
+def test_librdkafka_logs_in_with_the_same_settings(site):
+    found = {line.subject: line for line in check_events(load_config(site.path, ["kafka.client=librdkafka"]))}
+    assert found["impressions"].verdict == found["join"].verdict == "ok"
 
 
 def test_a_second_daemon_cannot_take_the_bucket(site):

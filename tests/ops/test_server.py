@@ -127,6 +127,19 @@ def test_a_bad_request_spoils_no_other_of_its_batch(ranker):
         assert answer["items"] == [pytest.approx(item, abs=1e-6) for item in ranker.rank(**GOOD)["items"]]
 
 
+def test_an_item_is_read_as_an_element_of_a_slate(project, tmp_path):
+    slated = Project(tmp_path, kafka=project.settings["kafka"], features={"shown.device": "categorical"})
+    impressions, clicks = shop_logs(minutes=5)
+    store_version(slated, slated.train(impressions.append_column("shown.device", impressions["device"]), clicks))
+    slated.change(impressions={"slate": "shown"})
+    with Ranker(slated.path) as ranker:
+        ranker.wait(timeout_s=60)
+        logged = ranker.score([{"item_id": 1, "price": 3, "shown.device": "phone"}, {"item_id": 1, "price": 3}]).scores
+        (ranked,) = ranker.rank({"price": 3}, [{"item_id": 1, "device": "phone", "price": None}])["items"]
+    assert ranked["score"] == pytest.approx(logged[0], abs=1e-6)
+    assert ranked["score"] != pytest.approx(logged[1], abs=1e-6)
+
+
 @pytest.mark.parametrize(
     ("sent", "status"),
     [
