@@ -1,6 +1,6 @@
 """S8: POST /rank with 100 candidates, on S1's model and Feast views, beside a plain server.
 
-Alone, it also times other sizes, a single connection, Feast without the cache, and the Ranker class.
+Alone, it also times other sizes, a single connection, a warm and a cold cache, and the Ranker class.
 """
 
 import argparse
@@ -33,7 +33,8 @@ from tests.support.broker import free_port, open_broker
 USERS, ITEMS = 200_000, 20_000
 CONNECTIONS = 16
 SECONDS = 30  # one lifetime of the Feast cache, so that filling it is paid for
-NO_CACHE = "feast.cache=0"
+REQUESTS = 80_000  # more than a server gets through in that time
+WARM, COLD = "feast.cache=1h", "feast.cache=0"
 
 
 def requests(candidates: int, count: int) -> Iterator[dict]:
@@ -50,9 +51,7 @@ def requests(candidates: int, count: int) -> Iterator[dict]:
     )
 
 
-def bodies(candidates: int) -> Iterator[bytes]:
-    """More than a server gets through in one lifetime of the cache."""
-    count = min(8_000_000 // candidates, 250_000)
+def bodies(candidates: int, count: int) -> Iterator[bytes]:
     return itertools.cycle([json.dumps(request).encode() for request in requests(candidates, count)])
 
 
@@ -91,7 +90,7 @@ def running(path: Path, plain: bool = False, *overrides: str) -> Iterator[int]:
 
 
 def side_by_side(path: Path) -> dict:
-    rates, sent = [], bodies(100)
+    rates, sent = [], bodies(100, REQUESTS)
     for plain in (False, True):
         with running(path, plain) as port:
             rates.append(load(port, sent, CONNECTIONS, SECONDS))
@@ -115,24 +114,28 @@ def in_process(ranker: Ranker, sent: Iterator[bytes], seconds: float) -> Rate:
 
 
 def details(path: Path, seconds: float) -> Iterator[tuple[str, int, Rate]]:
-    """Each row with the cache begins where the row before left it."""
-    sent = {candidates: bodies(candidates) for candidates in (10, 100, 1000)}
-    for name, plain, overrides in (("serve", False, ()), ("serve, no cache", False, [NO_CACHE]), ("plain", True, ())):
+    """The two ends between which S8 lies. A few requests repeat, so a cache has all of them or, switched off, none."""
+    sent = {candidates: bodies(candidates, 32) for candidates in (10, 100, 1000)}
+    for name, plain, overrides in (("serve, warm", False, [WARM]), ("serve, cold", False, [COLD]), ("plain", True, [])):
         with running(path, plain, *overrides) as port:
-            for connections, candidates in itertools.product((CONNECTIONS, 1), sent):
-                yield f"{name}, {connections} at once", candidates, load(port, sent[candidates], connections, seconds)
+            for candidates in sent:
+                load(port, sent[candidates], 1, 1)
+                for connections in (CONNECTIONS, 1):
+                    rate = load(port, sent[candidates], connections, seconds)
+                    yield f"{name}, {connections} at once", candidates, rate
     prepare_host(TrainConfig(threads=1))
-    for name, overrides in (("Ranker", ()), ("Ranker, no cache", [NO_CACHE])):
-        with Ranker(load_config(path, overrides)) as ranker:
+    for name, override in (("Ranker, warm", WARM), ("Ranker, cold", COLD)):
+        with Ranker(load_config(path, [override])) as ranker:
             ranker.wait(timeout_s=60)
             gc.freeze()
             for candidates in sent:
+                in_process(ranker, sent[candidates], 1)
                 yield name, candidates, in_process(ranker, sent[candidates], seconds)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=float, default=5, help="for each further row; 0 leaves them out")
+    parser.add_argument("--seconds", type=float, default=3, help="for each further row; 0 leaves them out")
     seconds = parser.parse_args().seconds
     with open_broker() as broker, tempfile.TemporaryDirectory() as scratch:
         if not broker.is_real:
