@@ -5,7 +5,9 @@ import os
 import shutil
 import socket
 import subprocess
+import tempfile
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 import pytest
 
@@ -47,6 +49,13 @@ def running(command, folder, port):
 
 def redis(folder, port, *options):
     return running([program("redis-server"), "--bind", "127.0.0.1", "--port", port, *options], folder, port)
+
+
+@contextmanager
+def redis_server():
+    """A throwaway one, as Feast's `online_store` setting."""
+    with tempfile.TemporaryDirectory() as scratch, redis(Path(scratch), port := free_port(), "--save", ""):
+        yield {"type": "redis", "connection_string": f"127.0.0.1:{port}"}
 
 
 @contextmanager
