@@ -18,6 +18,7 @@ import numpy as np
 from benchmarks.commands import freshrank, watch
 from benchmarks.delta import s7
 from benchmarks.quality import read
+from benchmarks.serving import s8
 from benchmarks.step import compare
 from benchmarks.workload import fill_topics, write_workload
 from ops.feast_repo import SQLITE
@@ -25,6 +26,7 @@ from streamer.config_file import load_config
 from streamer.kafka_clients import Kafka
 from streamer.loop import Loop
 from tests.support.broker import open_broker
+from tests.support.services import redis_server
 
 IMPRESSIONS = 1_000_000
 
