@@ -21,7 +21,6 @@ import numpy as np
 
 from models.networks import NETWORKS
 from models.samples import Samples
-from streamer.alarms import log_to_stderr
 from streamer.backtest.reading import read_files
 from streamer.backtest.rivals import Logistic, Rival
 from streamer.config import Config
@@ -30,6 +29,7 @@ from streamer.events import Cursor, Events
 from streamer.intake import Stretch
 from streamer.join import Join
 from streamer.log_tables import open_logs
+from streamer.logs import log_to_stderr
 from streamer.loop import Loop
 from streamer.metrics import Quality
 from streamer.schema import Schema
