@@ -25,8 +25,8 @@ from ops.feast_repo import SQLITE
 from streamer.config_file import load_config
 from streamer.kafka_clients import Kafka
 from streamer.loop import Loop
-from tests.support.broker import open_broker
-from tests.support.services import redis_server
+from tests.support.broker import free_port, open_broker
+from tests.support.services import redis
 
 IMPRESSIONS = 1_000_000
 
@@ -96,7 +96,11 @@ class Rows:
         return self._against_s1(self._s1, "kafka.readers=2")
 
     def redis(self) -> dict:
-        with redis_server() as online_store:
+        if not shutil.which("redis-server"):
+            return {"skipped": "redis-server is not installed"}
+        port = free_port()
+        online_store = {"type": "redis", "connection_string": f"127.0.0.1:{port}"}
+        with redis(self._folder, port, "--save", ""):
             return self._against_s1(self._workload("redis", online_store=online_store))
 
     def s2(self) -> dict:

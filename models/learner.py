@@ -55,7 +55,7 @@ class Learner:
 
     def fit(self, samples: Samples, labels: np.ndarray, now_ms: int) -> np.ndarray:
         """Train on the samples in order. Returns each one's logit from just before its own step."""
-        rows, positives = self.model.group.numbers(len(labels), np.count_nonzero(labels)).sum(axis=0).tolist()
+        rows, positives = self.model.group.numbers(len(labels), int(np.count_nonzero(labels))).sum(axis=0).tolist()
         if not rows:
             return np.empty(0, np.float32)
         self._age(now_ms)

@@ -17,13 +17,14 @@ from ops.cli_common import add_command, config_of
 from streamer.errors import EXPECTED, UserError
 from streamer.logs import FORMAT_VARIABLE, log, log_to_stderr, logs_are_json, one_line
 from streamer.secret import hide
+from streamer.team import is_follower, local_rank
 
 
 def main(argv: Sequence[str] | None = None) -> None:
     arguments = _parser().parse_args(argv)
     if arguments.log_format:
         os.environ[FORMAT_VARIABLE] = arguments.log_format
-    log_to_stderr(logging.WARNING if arguments.quiet else logging.INFO)
+    log_to_stderr(logging.WARNING if arguments.quiet or is_follower() else logging.INFO)
     try:
         arguments.command(arguments)
     except (*EXPECTED, OSError) as error:
@@ -88,8 +89,10 @@ def _run(arguments: argparse.Namespace) -> None:
         if mode is Mode.FOLLOW or "port" in config.monitor.model_fields_set:
             from ops.monitor import monitor
 
-            watch = stack.enter_context(monitor(config.monitor))
+            watch = stack.enter_context(monitor(config.monitor, local_rank()))
         summary = run(config, mode, arguments.skip_lost, watch)
+    if is_follower():
+        return
     if arguments.out:
         write_summary(summary, arguments.out)
     if logs_are_json():

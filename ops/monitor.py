@@ -18,9 +18,10 @@ STUCK_S = 600  # a long tick, or loading a large snapshot, is well within this
 
 
 @contextmanager
-def monitor(settings: MonitorConfig) -> Iterator[Watch | None]:
+def monitor(settings: MonitorConfig, worker: int = 0) -> Iterator[Watch | None]:
+    """The workers of one host take consecutive ports."""
     try:
-        listener = listen(settings, "monitor")
+        listener = listen(settings.model_copy(update={"port": settings.port and settings.port + worker}), "monitor")
     except PortError as error:
         # Nobody has asked for this port, so it is no reason to stop training.
         if settings.model_fields_set:

@@ -10,21 +10,23 @@ from typing import Any
 
 from kafka import OffsetAndMetadata, TopicPartition
 
+from models.group import Group
 from streamer.alarms import Alarms, log
 from streamer.background import BackgroundReader
 from streamer.config import Config
 from streamer.errors import UnavailableError, UserError
-from streamer.fitting import fixed_settings, refit_events, require_fit
+from streamer.fitting import refit_events, require_fit
 from streamer.intake import Mode, Stretch
 from streamer.kafka_clients import TIMEOUT_MS, Kafka, topic_of
 from streamer.kafka_source import Offsets
 from streamer.ownership import own
-from streamer.publisher import Publisher
+from streamer.publisher import Contributor, Publisher
 from streamer.reading import read_topics
-from streamer.snapshots import load_snapshot, save_snapshot
+from streamer.snapshots import complete_snapshots, last_number, load_snapshot, save_snapshot, snapshot_of
 from streamer.status import DaemonStatus
 from streamer.store import Store
 from streamer.summary import describe
+from streamer.team import join_learners
 from streamer.versions import Versions
 from streamer.watch import Watch
 from streamer.worker import Worker
@@ -39,16 +41,20 @@ def run(
     store = Store.of(config)
     Kafka(config)  # wrong settings fail before anything is written
     with ExitStack() as stack:
-        check_owner = stack.enter_context(own(store))
-        snapshot = load_snapshot(store)
+        group = join_learners(config)
+        check_owner = _no_check if group.rank else stack.enter_context(own(store))
+        snapshot = load_snapshot(store, group)
         if snapshot:
             require_fit(snapshot, config)
-        produce = partial(read_topics, config, mode, skip_lost, _intake_state(snapshot, config))
+        produce = partial(read_topics, config, mode, skip_lost, _intake_state(snapshot, config), token=group.token)
         reader = BackgroundReader(watch.around(produce) if watch else produce)
         stack.enter_context(reader)
         stack.enter_context(_on_signals(reader.stop))
-        publisher = stack.enter_context(closing(Publisher(config, Versions(store), check_owner)))
-        daemon = Daemon(config, store, publisher, check_owner, snapshot)
+        publisher: Publisher | Contributor = (
+            Contributor() if group.rank else Publisher(config, Versions(store), check_owner)
+        )
+        stack.enter_context(closing(publisher))
+        daemon = Daemon(config, store, publisher, check_owner, snapshot, group)
         del snapshot, produce
         for stretch in reader:
             daemon.take(stretch)
@@ -57,29 +63,35 @@ def run(
         return daemon.finish()
 
 
+def _no_check() -> None:
+    """Worker 0 owns the store for the group, and the others end when it does."""
+
+
 class Daemon:
     def __init__(
-        self, config: Config, store: Store, publisher: Publisher, check_owner: Callable[[], None],
-        snapshot: dict[str, Any] | None,
+        self, config: Config, store: Store, publisher: Publisher | Contributor, check_owner: Callable[[], None],
+        snapshot: dict[str, Any] | None, group: Group,
     ) -> None:  # fmt: skip
         from streamer.loop import Loop  # torch loads while the reader starts
 
         self._config, self._store, self._publisher, self._check_owner = config, store, publisher, check_owner
         self._versions = Versions(store)
-        self._loop = Loop(config, saved=snapshot and snapshot["loop"])
+        self._loop = Loop(config, saved=snapshot and snapshot["loop"], group=group)
+        self._group, self._snapshot_number = group, group.first(last_number(store))
         self._alarms = Alarms()
         self._snapshotter = Worker(self._alarms, "snapshots_fail")
         self._last_reset: str | None = snapshot["last_reset"] if snapshot else None
         self._reported_at, self._asked_at = time.monotonic(), 0.0
         self._snapshot_at: float | None = None
-        trained, device = f"{self._loop.counts['trained']:,}", self._loop.learner.model.device
+        trained, device = f"{group.total(self._loop.counts['trained']):,}", self._loop.learner.model.device
         how = "resumed from a snapshot" if snapshot else "starting afresh"
-        log.info("training %s on %s, %s, after %s impressions", config.model.name, device, how, trained)
+        where = f"{device}" + (f" in {group.size} workers" if group.size > 1 else "")
+        log.info("training %s on %s, %s, after %s impressions", config.model.name, where, how, trained)
 
     def take(self, stretch: Stretch) -> None:
         self._follow_requests()
         self._loop.advance(stretch)
-        if stretch.checkpoint and (stretch.last or not self._snapshotter.busy):
+        if stretch.checkpoint and (stretch.last or not self._group.total(self._snapshotter.busy)):
             self._snapshot(stretch.checkpoint)
         self._publisher.offer(self._loop, stretch.caught_up)
         if time.monotonic() - self._reported_at > _REPORT_EVERY_S:
@@ -114,51 +126,54 @@ class Daemon:
     def _snapshot(self, intake: dict[str, Any]) -> None:
         """The order is the one in docs/safety.md. A crash after any step loses nothing."""
         self._snapshotter.finish()
-        state = {
-            "settings": fixed_settings(self._config),
-            "intake": intake,
-            "loop": self._loop.state(),
-            "last_reset": self._last_reset,
-        }
+        self._snapshot_number += 1
+        state = snapshot_of(self._config, intake, self._loop.state(), self._group, self._last_reset)
         self._snapshotter.start(
             self._check_owner,
-            partial(save_snapshot, self._store, state, self._config.snapshot.keep),
-            self._note_snapshot,
-            partial(self._versions.drop_reset_request, self._last_reset or ""),
-            partial(commit_offsets, self._config, intake["offsets"]),
+            partial(save_snapshot, self._store, state, self._config.snapshot.keep, self._snapshot_number, self._group),
+            partial(self._note_snapshot, self._last_reset),
+            partial(commit_offsets, self._config, intake["offsets"], self._group),
         )
 
-    def _note_snapshot(self) -> None:
+    def _note_snapshot(self, last_reset: str | None) -> None:
         self._snapshot_at = time.time()
+        # The last worker to finish finds the snapshot complete.
+        if last_reset and (self._snapshot_number, self._group.size) in complete_snapshots(self._store):
+            self._versions.drop_reset_request(last_reset)
 
     def _follow_requests(self) -> None:
         """Carry out `freshrank rollback --reset-learner`."""
         from streamer.subscriber import load_version
 
-        if self._publisher.busy or time.monotonic() - self._asked_at < _REQUESTS_EVERY_S:
+        if self._group.first(self._publisher.busy or time.monotonic() - self._asked_at < _REQUESTS_EVERY_S):
             return
+        request, earlier, trouble = None, None, None
         try:
             request = self._versions.reset_request()
             if request and request["id"] != self._last_reset:
                 earlier = load_version(self._versions, request["version"], self._loop.live.model.device)
-                self._loop.restart_from(earlier)
-                self._publisher.start_new_chain()
-                self._last_reset = request["id"]
-                log.warning("training restarts from version %d", request["version"])
-            self._alarms.update("reset_fails", None)
         except UserError as error:
-            self._alarms.update("reset_fails", f"cannot look for or carry out a reset of the learner: {error}")
+            trouble = f"cannot look for or carry out a reset of the learner: {error}"
+        self._alarms.update("reset_fails", trouble)
         self._asked_at = time.monotonic()
+        loaded = self._group.gather(request if earlier else None)
+        if request and earlier and all(each == request for each in loaded):
+            self._loop.restart_from(earlier)
+            self._publisher.start_new_chain()
+            self._last_reset = request["id"]
+            log.warning("training restarts from version %d", request["version"])
 
 
-def commit_offsets(config: Config, offsets: Offsets) -> None:
+def commit_offsets(config: Config, offsets: Offsets, group: Group) -> None:
     """For lag monitors alone, so a failure is only logged: the snapshot's offsets are the truth."""
     kafka = Kafka(config)
     positions = {
         TopicPartition(topic_of(config, stream), number): OffsetAndMetadata(offset, "", -1)
         for stream in offsets
-        for number, offset in enumerate(offsets[stream])
+        for number, offset in list(enumerate(offsets[stream]))[group.rank :: group.size]
     }
+    if not positions:
+        return
     try:
         with kafka.reaching("commit the offsets"), closing(kafka.consumer(group_id=kafka.group)) as consumer:
             consumer.assign(list(positions))

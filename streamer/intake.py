@@ -161,7 +161,7 @@ class Intake:
             raise
 
     def _share(self, blocks: list[Block], timers: list[bool]) -> list[bool]:
-        """Send each event to the owner of its key, and tell all how far this worker has come. Returns the first's timers."""
+        """Send each event to its key's owner, and tell all how far this worker has come. Returns worker 0's timers."""
         self._grow(self._source.partitions())
         told = {
             "partitions": self._source.partitions(),

@@ -3,8 +3,9 @@
 import time
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
+from models.weights import Weights, joined
 from streamer.alarms import Alarms, log
 from streamer.config import Config
 from streamer.errors import UserError
@@ -14,11 +15,42 @@ from streamer.versions import Manifest, Versions
 from streamer.worker import Worker
 
 if TYPE_CHECKING:
-    from models.model import Weights
     from streamer.loop import Loop
 
 _LONGEST_CHAIN = 50
 _CATCHING_UP_S = 60  # between versions, while the loop is behind
+
+
+def _take_weights(loop: "Loop", wanted: Literal["full", "delta", "nothing"] | None) -> Weights | None:
+    """For worker 0, which alone says what is `wanted`. Unless that is None, the next delta starts from here."""
+    model, wanted = loop.live.model, loop.group.first(wanted)
+    parts = []
+    if wanted in ("full", "delta"):
+        parts = loop.group.collect(model.export() if wanted == "full" else model.export_changes())
+    if wanted:
+        model.table.forget_changes()
+    return joined(parts) if parts else None
+
+
+class Contributor:
+    """In the publisher's place in the other workers, which only give their rows."""
+
+    busy, announced = False, None
+
+    def __init__(self) -> None:
+        self.alarms = Alarms()
+
+    def offer(self, loop: "Loop", caught_up: bool) -> None:
+        _take_weights(loop, None)
+
+    def finish(self, loop: "Loop") -> None:
+        _take_weights(loop, None)
+
+    def start_new_chain(self) -> None:
+        """Worker 0 keeps the chain."""
+
+    def close(self) -> None:
+        """It holds nothing."""
 
 
 class Publisher:
@@ -48,8 +80,8 @@ class Publisher:
     def offer(self, loop: "Loop", caught_up: bool) -> None:
         """Publish the live version if it is new. While the previous one is on its way, changes add up."""
         if self.busy or not (caught_up or time.monotonic() - self._published_at > _CATCHING_UP_S):
+            _take_weights(loop, None)
             return
-        model = loop.live.model
         steps: list[Callable[[], object]] = []
         if loop.gate.holds and loop.gate.holds != self._holds:
             self._holds = loop.gate.holds
@@ -57,7 +89,8 @@ class Publisher:
         if loop.live_as_of and (self._published is None or loop.live_as_of > self._published):
             self._number += 1
             full = self._needs_full()
-            weights = model.export() if full else model.export_changes()
+            weights = _take_weights(loop, "full" if full else "delta")
+            assert weights
             facts = {
                 "parent": None if full else self._chain[-1].version,
                 "event_time_ms": loop.live_as_of[0],
@@ -73,9 +106,8 @@ class Publisher:
                 self._prune,
             ]
             self._published = loop.live_as_of
-            model.table.forget_changes()
-        elif not self._chain:
-            model.table.forget_changes()  # the first version will be full
+        else:
+            _take_weights(loop, None if self._chain else "nothing")  # the first version will be full
         if steps:
             self._published_at = time.monotonic()
             self._worker.start(*steps)
@@ -90,7 +122,7 @@ class Publisher:
         # A server that starts late reads the whole chain.
         return sum(delta.bytes for delta in self._chain[1:]) > 2 * self._chain[0].bytes
 
-    def _write(self, weights: "Weights", facts: dict[str, Any]) -> None:
+    def _write(self, weights: Weights, facts: dict[str, Any]) -> None:
         manifest = self._versions.write(self._number, weights, **facts)
         self._chain = [*self._chain, manifest] if manifest.parent else [manifest]
 

@@ -50,14 +50,15 @@ class Store:
     def _path(self, name: str) -> str:
         return f"{self._root}/{name}"
 
+    def names(self, folder: str) -> list[str]:
+        with suppress(FileNotFoundError), self._reaching(f"list {folder}"):
+            return [path.rpartition("/")[2] for path in self._files.ls(self._path(folder), detail=False)]
+        return []
+
     def numbers(self, folder: str, suffix: str) -> list[int]:
         """The numbers of the files that are named by one, in order."""
-        with suppress(FileNotFoundError), self._reaching(f"list {folder}"):
-            names = [path.rpartition("/")[2] for path in self._files.ls(self._path(folder), detail=False)]
-            return sorted(
-                int(match[1]) for name in names if (match := re.fullmatch(rf"(\d+){re.escape(suffix)}", name))
-            )
-        return []
+        matches = (re.fullmatch(rf"(\d+){re.escape(suffix)}", name) for name in self.names(folder))
+        return sorted(int(match[1]) for match in matches if match)
 
     @contextmanager
     def writing(self, name: str) -> Iterator[Path]:

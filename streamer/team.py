@@ -1,9 +1,12 @@
 """Joins the workers that torchrun has started, if it has."""
 
 import os
+from typing import TYPE_CHECKING
 
 from models.group import ALONE, Group
-from streamer.config import Config
+
+if TYPE_CHECKING:
+    from streamer.config import Config
 
 
 def is_shared() -> bool:
@@ -15,7 +18,11 @@ def is_follower() -> bool:
     return is_shared() and os.environ["RANK"] != "0"
 
 
-def join_learners(config: Config) -> Group:
+def local_rank() -> int:
+    return int(os.environ["LOCAL_RANK"]) if is_shared() else 0
+
+
+def join_learners(config: "Config") -> Group:
     if not is_shared():
         return ALONE
     from models.model import choose_device

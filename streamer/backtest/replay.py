@@ -41,9 +41,9 @@ def replay(plan: Plan, logs: Logs, scratch: Path, group: Group = ALONE) -> Resul
     *_, results = (_one_pass(plan, runs, logs, sheets, scratch, progress, group) for runs in plan.passes())
     assert results
     rejects = scratch / "rejects.jsonl"
-    for more in group.collect(np.fromfile(rejects, np.uint8) if group.rank else None)[1:]:
+    for more in group.collect(np.fromfile(rejects, np.uint8, -1 if group.rank else 0)):
         with rejects.open("ab") as file:
-            file.write(more)
+            file.write(more.data)
     return Results(results.summary, {"verdict": verdict(results.findings), **results.findings})
 
 

@@ -15,7 +15,7 @@ from ops.feast_repo import create_repo
 from ops.simulator import Shop
 from streamer.metrics import sigmoid
 from streamer.ranker import Ranker
-from tests.support.deployment import minutes, wait_until
+from tests.support.deployment import ids_of_each_worker, minutes, wait_until
 from tests.support.project import MINUTE, T0, counts_of, outcome
 
 REPOSITORY = Path(__file__).parents[2]
@@ -71,6 +71,13 @@ def test_kuairand_through_kafka_feast_a_replay_and_a_ranker(deployment, real_bro
     scores = [item["score"] for item in ranked["items"]]
     assert scores == sorted(set(scores), reverse=True)
     assert len(scores) == 10
+
+    deployment.change(state="shared", publish={"topic": deployment.topics["publish"] + "-shared"})
+    subprocess.run(deployment.by_torchrun(2, "run", "--drain", "--out", folder / "two"), check=True)
+    assert summary_in(folder / "two")["counts"] == summary["counts"]
+    assert summary_in(folder / "two")["served"]["auc"] == pytest.approx(summary["served"]["auc"], abs=0.002)
+    first, second = ids_of_each_worker(folder / "shared")
+    assert first == pytest.approx(second, rel=0.05)
 
 
 def test_feed_then_drain_equals_a_replay(deployment, logs, unbroken):

@@ -91,7 +91,8 @@ def started_timeline(alarms):
 
 def add(timeline, stream, start_ms, end_ms):
     times = np.arange(start_ms, end_ms, 1000)
-    timeline.add(stream, events(times, times), np.zeros(len(times), np.int64), now=1)
+    timeline.clocks[stream].observe(np.zeros(len(times), np.int64), times, now=1)
+    timeline.push(stream, events(times, times))
 
 
 def test_a_stalled_click_feed_stops_time_pauses_impressions_and_raises_an_alarm(monkeypatch):

@@ -98,8 +98,8 @@ class ContainerBroker(Broker):
 class JavaBroker(Broker):
     can_restart = True
 
-    def __init__(self):
-        super().__init__(f"Apache Kafka {KAFKA_VERSION} from its Maven jars", f"127.0.0.1:{free_port()}")
+    def __init__(self, host="127.0.0.1"):
+        super().__init__(f"Apache Kafka {KAFKA_VERSION} from its Maven jars", f"{host}:{free_port()}")
         self.folder = Path(tempfile.mkdtemp(prefix="freshrank-kafka-"))
         self.java = [
             "java",

@@ -6,11 +6,12 @@ import subprocess
 import time
 import uuid
 import zlib
-from contextlib import closing
+from contextlib import closing, suppress
 
 import psutil
 import pyarrow.compute as pc
 
+from streamer.archive import read_archive
 from streamer.daemon import run
 from streamer.intake import Mode
 from streamer.kafka_clients import Kafka, partitions_of
@@ -32,6 +33,13 @@ def wait_until(condition, timeout_s=90):
 def minutes(logs, start, end=10**6):
     within = (pc.field("ts") >= T0 + start * MINUTE) & (pc.field("ts") < T0 + end * MINUTE)
     return [log.filter(within) for log in logs]
+
+
+def ids_of_each_worker(state):
+    """In the newest snapshot."""
+    files = sorted((state / "snapshots").iterdir())
+    parts = (read_archive(file, "") for file in files if file.name[:10] == files[-1].name[:10])
+    return [len(part["loop"]["models"]["learner"]["weights"]["keys"]) for part in parts]
 
 
 def partition_of(event):
@@ -104,6 +112,10 @@ class Deployment(Project):
 
     def close(self):
         for daemon in self.daemons:
+            if daemon.process.poll() is None:
+                for child in psutil.Process(daemon.process.pid).children():  # torchrun's would outlive it
+                    with suppress(psutil.NoSuchProcess):
+                        child.kill()
             daemon.kill()
             print(daemon.log)
         self.producer.close(timeout=1)

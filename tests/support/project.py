@@ -70,6 +70,12 @@ def outcome(summary):
     return summary["counts"], summary["model_digest"]
 
 
+def torchrun(workers, command, restarts=0):
+    """On loopback. `command` begins with the interpreter."""
+    options = "--standalone", "--local-addr=127.0.0.1", f"--nproc-per-node={workers}", f"--max-restarts={restarts}"
+    return ["env", "GLOO_SOCKET_IFNAME=lo", command[0], "-m", "torch.distributed.run", *options, *command[1:]]
+
+
 class Project:
     def __init__(self, folder, **changes):
         self.folder, self.path = folder, folder / "freshrank.yaml"
@@ -122,6 +128,9 @@ class Project:
 
     def command(self, name, *arguments):
         return [sys.executable, "-m", "ops", name, str(self.path), *map(str, arguments)]
+
+    def by_torchrun(self, workers, name, *arguments, restarts=0):
+        return torchrun(workers, self.command(name, *arguments), restarts)
 
     def cli(self, name, *arguments):
         return subprocess.run(self.command(name, *arguments), capture_output=True, text=True, cwd=self.folder)
