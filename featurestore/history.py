@@ -15,6 +15,11 @@ class History:
         order = np.lexsort((known_ms, usable_ms, ids))
         self._ids, self._usable_ms = ids[order], usable_ms[order]
         self._newest = _newest_so_far(order, self._ids, time_ms)
+        # Ids are hashes, so their top bits lead to within a row or two of each.
+        self._shift = 64 - max(len(ids).bit_length() - 1, 1)
+        self._starts = np.append(
+            0, np.bincount(_slot(self._ids, self._shift), minlength=1 << 64 - self._shift).cumsum()
+        )
 
     @property
     def last_ms(self) -> int | None:
@@ -22,8 +27,14 @@ class History:
 
     def as_of(self, ids: np.ndarray, at_ms: np.ndarray, oldest_ms: np.ndarray) -> pa.Table:
         """For each id, the newest values known at `at_ms`. Null if there are none from `oldest_ms` on."""
-        rows = _as_of(self._ids, self._usable_ms, self._newest, self._time_ms, ids, at_ms, oldest_ms)
+        slots = _slot(ids, self._shift)
+        bounds = self._starts[slots], self._starts[slots + 1]
+        rows = _as_of(self._ids, self._usable_ms, self._newest, self._time_ms, ids, *bounds, at_ms, oldest_ms)
         return self._values.take(pa.array(rows, mask=rows < 0))
+
+
+def _slot(ids: np.ndarray, shift: int) -> np.ndarray:
+    return (ids >> shift) + (1 << 63 - shift)
 
 
 @njit(cache=True, nogil=True)
@@ -43,12 +54,14 @@ def _as_of(
     newest: np.ndarray,
     time_ms: np.ndarray,
     wanted: np.ndarray,
+    lows: np.ndarray,
+    highs: np.ndarray,
     at_ms: np.ndarray,
     oldest_ms: np.ndarray,
 ) -> np.ndarray:
     rows = np.full(len(wanted), -1)
     for i, wanted_id in enumerate(wanted):
-        low, high = 0, len(ids)
+        low, high = lows[i], highs[i]
         while low < high:
             middle = (low + high) // 2
             before = (ids[middle] < wanted_id) | ((ids[middle] == wanted_id) & (usable_ms[middle] <= at_ms[i]))

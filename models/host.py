@@ -1,15 +1,11 @@
 """Settings of the whole process that training on a CPU depends on."""
 
-import ctypes
-import platform
 from concurrent.futures import ThreadPoolExecutor
 
 import torch
 
 from models.config import TrainConfig
-from models.cores import usable_cores
-
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+from models.process import keep_freed_memory, usable_cores
 
 
 def scoring_threads(config: TrainConfig) -> ThreadPoolExecutor | None:
@@ -24,7 +20,4 @@ def prepare_host(config: TrainConfig) -> None:
     torch.set_num_threads(config.threads or max(1, min(usable_cores() - 1, config.batch_size // 128, 8)))
     # Adam's averages for idle units decay into denormal numbers, which slow a CPU tenfold.
     torch.set_flush_denormal(True)
-    if platform.libc_ver()[0] == "glibc":
-        # Otherwise each step's arrays go back to the system, and come again a page fault at a time.
-        ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 32 << 20)
-        ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, 128 << 20)
+    keep_freed_memory()

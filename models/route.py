@@ -16,16 +16,18 @@ class Route:
         self._group, self.places = group, KeyMap()
         self.cells, distinct = self.places.number(keys)
         shares = group.shares(distinct)
-        order, self._sent = np.concatenate(shares), list(map(len, shares))
-        self._order, self._coming = torch.from_numpy(order), group.counts_coming(self._sent)
-        self.asked = group.all_to_all(torch.from_numpy(distinct[order]), self._sent, self._coming).numpy()
+        asked = [part.view(np.int64) for part in group.exchange_bytes([distinct[own].view(np.uint8) for own in shares])]
+        self.asked, self._order = np.concatenate(asked), torch.from_numpy(np.concatenate(shares))
+        self._back = torch.empty_like(self._order).scatter_(0, self._order, torch.arange(len(distinct)))
+        self._sent, self._coming = list(map(len, shares)), list(map(len, asked))
 
     def pull(self, column: Tensor, rows: np.ndarray) -> Tensor:
         """A value for each distinct key, where `rows` are those of `asked`. A key without a row gets zeros."""
         index = torch.from_numpy(rows).to(column.device)
-        values = column.index_select(0, index.clamp(min=0)).masked_fill_((index == ABSENT)[:, None], 0)
+        values = column.index_select(0, index.clamp(min=0))
+        values.index_fill_(0, torch.from_numpy(np.flatnonzero(rows == ABSENT)).to(column.device), 0)
         received = self._group.all_to_all(values, self._coming, self._sent)
-        return torch.empty_like(received).index_copy_(0, self._order.to(column.device), received)
+        return received.index_select(0, self._back.to(column.device))
 
     def push(self, values: Tensor) -> Tensor:
         """From a value for each distinct key to one for each of `asked`."""

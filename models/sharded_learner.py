@@ -34,9 +34,8 @@ class ShardedLearner(Learner):
         else:
             logits, dense, by_row = borrowed.new_empty(0), list(map(torch.zeros_like, step.parameters)), borrowed
         flat = torch.cat([*(gradient.reshape(-1) for gradient in dense), borrowed.new_tensor([len(samples)])])
-        with group.summing(flat):
-            self._update(torch.from_numpy(rows).to(model.device), route.push(by_row))
-        *sums, trained = flat.split([*(gradient.numel() for gradient in dense), 1])
+        self._update(torch.from_numpy(rows).to(model.device), route.push(by_row))
+        *sums, trained = group.sum(flat).split([*(gradient.numel() for gradient in dense), 1])
         step.update_network([total.view_as(like) for total, like in zip(sums, dense, strict=True)], trained[0].long())
         return logits
 

@@ -20,6 +20,8 @@ from models.packing import pack, unpack
 T = TypeVar("T")
 
 _PATIENCE = timedelta(minutes=30)  # with a worker that waits out an outage
+_FIRST_ROUND_BYTES = 1 << 15
+_NOTHING = np.empty(0, np.uint8)
 
 
 class TorchGroup(Group):
@@ -59,16 +61,25 @@ class TorchGroup(Group):
         return self.all_to_all(torch.from_numpy(np.array([values] * self.size)), each, each).numpy()
 
     def exchange(self, parts: Sequence[T]) -> list[T]:
-        packed = [[] if rank == self.rank else pack(part) for rank, part in enumerate(parts)]
-        sent = [sum(map(len, pieces)) for pieces in packed]
-        coming = self.counts_coming(sent)
-        outgoing = torch.from_numpy(np.concatenate([piece for pieces in packed for piece in pieces]))
-        received = np.split(self.all_to_all(outgoing, sent, coming).numpy(), np.cumsum(coming)[:-1])
+        packed = [_NOTHING if rank == self.rank else pack(part) for rank, part in enumerate(parts)]
+        received = self.exchange_bytes(packed)
         return [parts[rank] if rank == self.rank else unpack(piece) for rank, piece in enumerate(received)]
 
-    def counts_coming(self, sent: list[int]) -> list[int]:
-        each = [1] * self.size
-        return self.all_to_all(torch.tensor(sent), each, each).tolist()
+    def exchange_bytes(self, parts: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """A round trip costs more than a few kilobytes do, so the first carries the lengths and all of a short part."""
+        room, each = max(_FIRST_ROUND_BYTES // self.size // 8 * 8, 64), [1] * self.size
+        heads = np.zeros((self.size, 16 + room), np.uint8)
+        heads.view(np.int64)[:, 0], heads.view(np.int64)[:, 1] = list(map(len, parts)), max(map(len, parts))
+        for head, part in zip(heads[:, 16:], parts, strict=True):
+            head[: len(part)] = part[:room]
+        heads = self.all_to_all(torch.from_numpy(heads), each, each).numpy()
+        lengths, longest = heads.view(np.int64)[:, :2].T
+        received = [head[:length] for head, length in zip(heads[:, 16:], lengths, strict=True)]
+        if longest.max() <= room:
+            return received
+        rests, coming = [part[room:] for part in parts], (lengths - room).clip(0)
+        rest = self.all_to_all(torch.from_numpy(np.concatenate(rests)), list(map(len, rests)), coming.tolist())
+        return list(map(np.concatenate, zip(received, np.split(rest.numpy(), coming.cumsum()[:-1]), strict=True)))
 
     def all_to_all(self, rows: Tensor, sent: list[int], coming: list[int]) -> Tensor:
         """`sent[i]` consecutive rows go to worker i, and `coming[i]` come from it."""
@@ -77,14 +88,17 @@ class TorchGroup(Group):
             dist.all_to_all_single(received, rows, coming, sent)
         return received
 
-    @contextmanager
-    def summing(self, values: Tensor) -> Iterator[None]:
-        """After the block, `values` hold the sum of everyone's."""
-        with _reaching_the_others():
-            under_way = dist.all_reduce(values, async_op=True)
-        yield
-        with _reaching_the_others():
-            under_way.wait()
+    def sum(self, values: Tensor) -> Tensor:
+        """Of everyone's flat values. Each worker gets the same bits."""
+        if values.is_cuda:
+            with _reaching_the_others():
+                dist.all_reduce(values)
+            return values
+        # Gloo's own all-reduce takes three times as long as these two rounds, in which each worker adds up a part.
+        parts = [len(part) for part in values.tensor_split(self.size)]
+        own = [parts[self.rank]] * self.size
+        total = self.all_to_all(values, parts, own).view(self.size, own[0]).sum(dim=0)
+        return self.all_to_all(total.repeat(self.size), own, parts)
 
 
 @contextmanager

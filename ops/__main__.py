@@ -20,6 +20,7 @@ def main() -> None:
     from ops import cli
 
     cli.main()
+    gc.freeze()  # or the interpreter would spend a second on them again as it exits
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """Runs the intake in a process of its own, so that reading and Feast do not share the GIL with training."""
 
 import os
+import pickle
 import queue
 import threading
 from collections.abc import Callable, Iterator
@@ -57,7 +58,7 @@ def _serve(produce: Producer[Any], pipe: Connection) -> None:
 def _send(pipe: Connection, items: queue.Queue[Any]) -> None:
     with suppress(OSError):
         while True:
-            pipe.send(items.get())
+            pipe.send_bytes(pickle.dumps(items.get(), 5))  # this protocol copies an array once, not twice
 
 
 def _listen(pipe: Connection, stop: threading.Event) -> None:

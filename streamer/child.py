@@ -8,6 +8,7 @@ from collections.abc import Callable
 from multiprocessing.connection import Connection
 from typing import Any
 
+from models.process import keep_freed_memory
 from streamer.errors import EXPECTED, UserError
 from streamer.logs import log, log_to_stderr
 
@@ -52,4 +53,5 @@ def _start(work: Callable[[Connection], None], pipe: Connection, log_level: int)
     log_to_stderr(log_level)
     # The Kafka client makes several objects for each record, and none of them is in a cycle.
     gc.set_threshold(1_000_000)
+    keep_freed_memory()
     work(pipe)

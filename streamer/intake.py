@@ -216,7 +216,7 @@ class Intake:
     def _excuse_silent_partitions(self) -> None:
         # A run that ends cannot wait for a timer, and a finished log has no silence to wait out.
         wait_s = self._config.join.idle_ms / 1000 if self._mode is Mode.FOLLOW else 0
-        busy_wait_s = 0 if self._mode is Mode.DRAIN else max(BUSY_WAIT_S, wait_s)
+        busy_wait_s = 0 if self._mode in (Mode.DRAIN, Mode.REPLAY) else max(BUSY_WAIT_S, wait_s)
         self._timeline.excuse(self._ended, self._now, wait_s, busy_wait_s)
 
     def _finished(self) -> list[str]:

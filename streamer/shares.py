@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 from kafka import TopicPartition
 
-from models.cores import usable_cores
+from models.process import usable_cores
 from streamer.child import Child, as_sendable
 from streamer.config import Config
 from streamer.decoding import Block

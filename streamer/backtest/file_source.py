@@ -59,7 +59,7 @@ class FileSource:
         return {stream: [rows] for stream, rows in self._left.items()}
 
     def read(self, paused: Partitions) -> list[Block]:
-        wanted = [stream for stream in self._readers if not paused[stream]]
+        wanted = [stream for stream in self._readers if self._group.rank not in paused[stream]]
         if not wanted:
             return []
         stream = min(wanted, key=self._reached_ms.__getitem__)

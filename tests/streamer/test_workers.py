@@ -2,6 +2,8 @@
 
 import json
 import subprocess
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -11,6 +13,7 @@ from models.group import Group
 from models.hashing import mix_all
 from models.packing import pack, unpack
 from streamer.backtest.reading import read_files
+from streamer.events import Events
 from streamer.log_tables import open_logs
 from streamer.loop import Loop
 from streamer.resharding import reshard
@@ -25,6 +28,45 @@ def worker(rank, size, token=""):
     group = Group()
     group.rank, group.size, group.token = rank, size, token
     return group
+
+
+class Threads(Group):
+    def __init__(self, rank, barrier, mail):
+        self.rank, self.size, self._barrier, self._mail = rank, barrier.parties, barrier, mail
+
+    def exchange(self, parts):
+        self._mail[self.rank] = [unpack(pack(part)) for part in parts]
+        self._barrier.wait()
+        received = [self._mail[sender][self.rank] for sender in range(self.size)]
+        self._barrier.wait()
+        return received
+
+    def numbers(self, *values):
+        return np.array(self.gather(values))
+
+
+@pytest.mark.timeout(60)
+@pytest.mark.parametrize(("size", "block_rows"), [(2, 2000), (3, 100), (5, 3)])
+def test_readers_that_pause_hand_out_every_event_once_and_in_the_same_stretches(project, monkeypatch, size, block_rows):
+    monkeypatch.setattr("streamer.timeline.READ_AHEAD_EVENTS", 50)
+    monkeypatch.setattr("streamer.backtest.file_source.BLOCK_ROWS", block_rows)
+    barrier, mail = threading.Barrier(size, timeout=30), {}
+    monkeypatch.setattr("streamer.backtest.reading.join_readers", lambda rank: Threads(int(rank), barrier, mail))
+    impressions, clicks = shop_logs(minutes=10, per_minute=min(20 * block_rows, 600))
+    logs = open_logs(project.config, *project.files(impressions, clicks))
+
+    def read(rank):
+        (project.folder / rank).mkdir()
+        return [leg.stretch for leg in read_files(project.config, logs, project.folder / rank, token=rank)]
+
+    with ThreadPoolExecutor(size) as threads:
+        by_worker = list(threads.map(read, map(str, range(size))))
+
+    assert len({tuple(stretch.until_ms for stretch in own) for own in by_worker}) == 1
+    for stream, log in (("impressions", impressions), ("clicks", clicks)):
+        events = [Events.concat([getattr(stretch, stream) for stretch in own]) for own in by_worker]
+        assert all(worker(rank, size).owns(own.key).all() for rank, own in enumerate(events))
+        assert sorted(np.concatenate([own.due_ms for own in events])) == log["ts"].to_pylist()
 
 
 def test_a_replay_by_three_workers_gives_the_predictions_of_one(project):
@@ -104,7 +146,7 @@ def test_keys_are_shared_evenly_and_each_has_one_owner(size):
 
 def test_what_is_packed_comes_back():
     arrays = [np.arange(6, dtype=np.uint16).reshape(2, 3)[:, ::2], np.array(1.5, np.float32), np.empty((0, 4), bool)]
-    back = unpack(np.concatenate(pack({"arrays": arrays, "text": "é", "none": None})))
+    back = unpack(pack({"arrays": arrays, "text": "é", "none": None}))
     assert (back["text"], back["none"]) == ("é", None)
     for found, array in zip(back["arrays"], arrays, strict=True):
         np.testing.assert_array_equal(found, array, strict=True)

@@ -1,9 +1,13 @@
-"""How many cores this process may use. Importing this does not import torch."""
+"""This process's cores and memory. Importing this does not import torch."""
 
+import ctypes
 import math
 import os
+import platform
 from contextlib import suppress
 from pathlib import Path
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def usable_cores() -> int:
@@ -17,3 +21,10 @@ def _host_cores() -> int:
         quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
         return min(cores, math.ceil(quota / period))
     return cores
+
+
+def keep_freed_memory() -> None:
+    """Otherwise each batch's arrays go back to the system, and come again a page fault at a time."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+        ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, 128 << 20)
