@@ -92,8 +92,8 @@ class Rows:
     def librdkafka(self) -> dict:
         return self._against_s1(self._s1, "kafka.client=librdkafka")
 
-    def readers(self) -> dict:
-        return self._against_s1(self._s1, "kafka.readers=2")
+    def one_reader(self) -> dict:
+        return self._against_s1(self._s1, "kafka.readers=1")
 
     def redis(self) -> dict:
         if not shutil.which("redis-server"):
@@ -141,7 +141,7 @@ class Rows:
 
 
 def main() -> None:
-    every_row = ["S1", "bad", "librdkafka", "readers", "redis", "S2", "S3", "S6", "S7", "S8", "S9", "memory"]
+    every_row = ["S1", "bad", "librdkafka", "one_reader", "redis", "S2", "S3", "S6", "S7", "S8", "S9", "memory"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", nargs="+", choices=every_row, default=every_row)
     parser.add_argument("--peers", type=Path, help="a folder with TorchRec and its torch; see the Makefile")

@@ -104,9 +104,9 @@ class SharedOut:
 def open_shares(config: Config, layouts: Mapping[str, Layout], workers: int) -> Share | SharedOut:
     # Decoding and training each want a core, and the rest of the host needs some too.
     readers = config.reading.readers or max(min((usable_cores() - 2) // 2, 8), 1)
-    return (
-        SharedOut(config, layouts, readers, workers) if readers > 1 or config.shares_a_topic else Share(config, layouts)
-    )
+    is_busy = config.reading.readers is None and config.feast and usable_cores() > 1  # Feast is as slow as the client
+    is_apart = readers > 1 or config.shares_a_topic or is_busy
+    return SharedOut(config, layouts, readers, workers) if is_apart else Share(config, layouts)
 
 
 def _serve(share: Share, pipe: Connection) -> None:
