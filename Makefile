@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint bench gpu
 
 demo: $(VENV)/installed
 	$(BIN)/freshrank demo
@@ -18,6 +18,11 @@ lint: $(VENV)/installed
 
 bench: $(VENV)/installed build/peers
 	$(BIN)/python -m benchmarks.speed --peers build/peers
+
+# Checks the GPU code, and then times it.
+gpu: $(VENV)/installed
+	$(BIN)/pytest tests/models tests/streamer/test_loop.py -k 'cuda or gpu'
+	$(BIN)/python -m benchmarks.step cuda
 
 # TorchRec needs an older torch. These come first on the path of the two rows that it is the peer in.
 build/peers: | $(VENV)/installed

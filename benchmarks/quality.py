@@ -26,13 +26,13 @@ from streamer.backtest.rivals import Logistic, Rival
 from streamer.config import Config
 from streamer.config_file import load_config
 from streamer.events import Cursor, Events
-from streamer.intake import Stretch
 from streamer.join import Join
 from streamer.log_tables import open_logs
 from streamer.logs import log_to_stderr
 from streamer.loop import Loop
 from streamer.metrics import Quality
 from streamer.schema import Schema
+from streamer.stretch import Stretch
 from tests.support.project import MINUTE, T0, Project, shop_logs
 
 

@@ -30,8 +30,9 @@ _SCORING_ROWS = {"cpu": SCORING_ROWS, "cuda": 16_384}
 
 def choose_device(name: str) -> torch.device:
     if name == "auto":
-        # torchrun starts a worker for each GPU.
-        name = f"cuda:{os.environ.get('LOCAL_RANK', 0)}" if torch.cuda.is_available() else "cpu"
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    if name == "cuda":
+        name = f"cuda:{os.environ.get('LOCAL_RANK', 0)}"  # torchrun starts a worker for each GPU
     kind, _, index = name.partition(":")
     if name != "cpu" and not (kind == "cuda" and (index or "0").isdigit()):
         raise ModelError(f"train.device is {name!r}; use auto, cpu, cuda or cuda:N")

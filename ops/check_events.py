@@ -9,10 +9,9 @@ import numpy as np
 from featurestore.lookup import TrainingLookup
 from ops.finding import Finding, Verdict
 from streamer.config import Config
-from streamer.decoding import Block, Decoder
+from streamer.decoding import Block, Decoder, open_decoders
 from streamer.errors import EXPECTED, UnavailableError
 from streamer.events import Events
-from streamer.intake import open_decoders
 from streamer.kafka_clients import TIMEOUT_MS, Kafka, partitions_of, topic_of
 from streamer.kafka_source import KafkaSource, Offsets
 from streamer.layout import Layout

@@ -16,7 +16,7 @@ from streamer.background import BackgroundReader
 from streamer.config import Config
 from streamer.errors import UnavailableError, UserError
 from streamer.fitting import refit_events, require_fit
-from streamer.intake import Mode, Stretch
+from streamer.intake import Mode
 from streamer.kafka_clients import TIMEOUT_MS, Kafka, topic_of
 from streamer.kafka_source import Offsets
 from streamer.ownership import own
@@ -25,6 +25,7 @@ from streamer.reading import read_topics
 from streamer.snapshots import complete_snapshots, last_number, load_snapshot, save_snapshot, snapshot_of
 from streamer.status import DaemonStatus
 from streamer.store import Store
+from streamer.stretch import Stretch
 from streamer.summary import describe
 from streamer.team import join_learners
 from streamer.versions import Versions

@@ -1,7 +1,7 @@
 """Blocks of rows, from a topic or a file, to events and rejects."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -9,6 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from featurestore.lookup import Lookup, Timing
+from featurestore.view import View, import_feast_lightly
 from models.samples import Samples
 from streamer.config import Config
 from streamer.encoding import Encoder, Problems
@@ -118,14 +120,18 @@ class Decoder:
         if not problems:
             return []
         rows = np.array(sorted(problems), np.int64)
-        table = block.table.select(["message", "partition", "origin"]).take(rows)
+        table = block.table.select(["message", "partition", "origin", "problem"]).take(rows)
         messages = pc.binary_slice(table["message"], 0, _REJECTED_BYTES).to_pylist()
-        places = zip(table["partition"].to_pylist(), table["origin"].to_pylist(), strict=True)
+        places = zip(
+            table["partition"].to_pylist(), table["origin"].to_pylist(), table["problem"].to_pylist(), strict=True
+        )
         rejects = []
-        for row, message, (partition, offset) in zip(rows.tolist(), messages, places, strict=True):
+        for row, message, (partition, offset, unreadable) in zip(rows.tolist(), messages, places, strict=True):
             if message is None:
                 values = {name: column[row].as_py() for name, column in columns.items() if column[row].is_valid}
-                message = json.dumps(values, default=str).encode()[:_REJECTED_BYTES] if values else b""
+                message = (
+                    json.dumps(values, default=str).encode()[:_REJECTED_BYTES] if values or not unreadable else b""
+                )
             rejects.append(
                 {
                     "stream": self._stream,
@@ -136,3 +142,14 @@ class Decoder:
                 }
             )
         return rejects
+
+
+def decoders_for(config: Config, encoder: Encoder) -> dict[str, Decoder]:
+    return {name: Decoder(config, name, encoder if name == "impressions" else None) for name in config.streams}
+
+
+def open_decoders(config: Config, lookup: Callable[[View, Timing], Lookup]) -> dict[str, Decoder]:
+    """In the reading process."""
+    if any(":" in name for name in config.kinds):
+        import_feast_lightly()
+    return decoders_for(config, Encoder(config.kinds, config.feast, lookup))

@@ -4,26 +4,24 @@ import copy
 import time
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from enum import Enum
 from functools import partial
 from itertools import chain
 from typing import Any, Protocol, TypeVar
 
-from featurestore.lookup import Lookup, Timing
-from featurestore.view import View, import_feast_lightly
 from models.group import ALONE, Group
 from streamer.alarms import Alarms, log
 from streamer.clocks import BUSY_WAIT_S, News
 from streamer.config import Config
 from streamer.counts import Counts
 from streamer.decoding import Block, Decoder, Reject
-from streamer.encoding import Encoder
 from streamer.errors import UnavailableError
 from streamer.events import Events
 from streamer.probation import Probation
 from streamer.retry import retry
 from streamer.seen import Seen
+from streamer.stretch import ReaderStatus, Stretch
 from streamer.timeline import Partitions, Timeline
 
 A = TypeVar("A")
@@ -58,44 +56,6 @@ class Source(Protocol):
 
     def offsets(self) -> Any:
         """Where to go on reading."""
-
-
-@dataclass
-class ReaderStatus:
-    """For people and monitors. No result depends on it."""
-
-    backlog: dict[str, list[int]] = field(default_factory=dict)  # unread rows, by stream and partition
-    clocks_ms: dict[str, list[int]] = field(default_factory=dict)  # START_OF_TIME with too few events yet
-    holder: tuple[str, int] | None = None  # the stream and partition that hold time back
-    waiting: int = 0  # events that are read but not yet due
-    feast: dict[str, dict[str, int]] = field(default_factory=dict)  # each view's `View.usage`
-    example_keys: dict[str, str | None] = field(default_factory=dict)  # a recent join key of each stream
-
-
-@dataclass
-class Stretch:
-    """All events that take effect from the previous stretch's end to before `until_ms`."""
-
-    impressions: Events
-    clicks: Events
-    until_ms: int
-    counts: Counts  # of all that has been read, due or not
-    caught_up: bool
-    alarms: Alarms
-    checkpoint: dict[str, Any] | None  # the intake's state just after these events, when a snapshot is due
-    last: bool = False  # no later stretch has a checkpoint
-    status: ReaderStatus = field(default_factory=ReaderStatus)
-
-
-def decoders_for(config: Config, encoder: Encoder) -> dict[str, Decoder]:
-    return {name: Decoder(config, name, encoder if name == "impressions" else None) for name in config.streams}
-
-
-def open_decoders(config: Config, lookup: Callable[[View, Timing], Lookup]) -> dict[str, Decoder]:
-    """In the reading process."""
-    if any(":" in name for name in config.kinds):
-        import_feast_lightly()
-    return decoders_for(config, Encoder(config.kinds, config.feast, lookup))
 
 
 class Intake:

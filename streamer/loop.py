@@ -19,11 +19,11 @@ from streamer.drift import Drift
 from streamer.events import END_OF_TIME, START_OF_TIME, Cursor, Events
 from streamer.fitting import refit_events
 from streamer.gate import Gate, Verdict
-from streamer.intake import Stretch
 from streamer.join import Join
 from streamer.metrics import Quality, log_losses
 from streamer.model_pair import ModelPair
 from streamer.schema import Schema
+from streamer.stretch import Stretch
 from streamer.subscriber import Serving
 from streamer.units import format_time
 

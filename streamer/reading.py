@@ -7,9 +7,11 @@ from typing import Any
 from featurestore.lookup import TrainingLookup
 from streamer.alarms import log
 from streamer.config import Config
-from streamer.intake import Intake, Mode, Stretch, open_decoders
+from streamer.decoding import open_decoders
+from streamer.intake import Intake, Mode
 from streamer.kafka_source import KafkaSource
 from streamer.layout import Layout
+from streamer.stretch import Stretch
 from streamer.team import join_readers
 
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from streamer.intake import ReaderStatus
+from streamer.stretch import ReaderStatus
 from streamer.versions import Manifest
 
 

@@ -8,8 +8,8 @@ from typing import Any
 
 from streamer.alarms import Alarms
 from streamer.background import Producer
-from streamer.intake import Stretch
 from streamer.status import DaemonStatus
+from streamer.stretch import Stretch
 
 # The reading process hands over nothing while it waits for these, so they cannot travel in a stretch.
 OUTAGES = ("kafka_down", "feast_down")

@@ -12,9 +12,11 @@ from featurestore.lookup import OfflineLookup
 from streamer.backtest.file_source import FileSource
 from streamer.backtest.span import ALL_TIME, Span
 from streamer.config import ROW, Config
+from streamer.decoding import open_decoders
 from streamer.errors import UserError
-from streamer.intake import Intake, Mode, Stretch, open_decoders
+from streamer.intake import Intake, Mode
 from streamer.log_tables import Logs, load_logs
+from streamer.stretch import Stretch
 from streamer.tables import open_database
 from streamer.team import join_readers
 

@@ -5,11 +5,10 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from streamer.decoding import Block
+from streamer.decoding import Block, decoders_for
 from streamer.encoding import Encoder
 from streamer.errors import UserError
 from streamer.ids import hash_ids
-from streamer.intake import decoders_for
 from streamer.messages import parse_messages
 from tests.support.project import T0, config_of
 

@@ -15,11 +15,11 @@ from streamer.config_file import load_config
 from streamer.encoding import Encoder
 from streamer.errors import UserError
 from streamer.fitting import require_fit
-from streamer.intake import Stretch
 from streamer.loop import Loop
 from streamer.metrics import sigmoid
 from streamer.snapshots import load_snapshot, save_snapshot
 from streamer.store import Store
+from streamer.stretch import Stretch
 from streamer.subscriber import load_version
 from streamer.timeline import Timeline
 from streamer.versions import Versions

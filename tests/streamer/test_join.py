@@ -115,7 +115,8 @@ def streamed_join(partitions, rng):
         (key, time_ms, content), unread[name] = zip(*unread[name][:size], strict=True), unread[name][size:]
         unread = {name: log for name, log in unread.items() if log}
         block = events(key, time_ms, content if stream == "impressions" else None)
-        timeline.add(stream, block, np.full(len(key), number), now=1)
+        due_ms = timeline.clocks[stream].observe(np.full(len(key), number), block.time_ms, now=1)
+        timeline.push(stream, block.but(due_ms=due_ms))
         run_ticks(())
         if rng.random() < 0.2:
             saved = timeline.state(), join.state()
