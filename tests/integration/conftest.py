@@ -1,3 +1,4 @@
+import sys
 from contextlib import closing
 
 import pytest
@@ -12,7 +13,7 @@ from tests.support.services import require
 def broker(pytestconfig):
     with open_broker() as broker:
         with pytestconfig.pluginmanager.getplugin("capturemanager").global_and_fixture_disabled():
-            print(f"\nKafka: {broker.kind}")
+            print(f"\nKafka: {broker.kind}", file=sys.stderr)  # a worker of xdist has no stdout
         yield broker
 
 
