@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -27,8 +27,16 @@ _BASE_RATE_POSITIVES = 30
 _HOUR_MS, _HALF_LIFE_HOURS = 3_600_000, 30 * 24
 _YOUNG_SQUARES = 0.3, 10.0  # for an embedding and for a first-order weight
 # Keys looked up at a time: enough to spread the overhead, and on a CPU few enough to stay in its cache.
-_CHUNK_KEYS = {"cpu": 1 << 19, "cuda": 1 << 21}
+_CHUNK_KEYS = {"cpu": 1 << 18, "cuda": 1 << 21}
 _THREAD_KEYS = 150_000
+
+
+class _Chunk(NamedTuple):
+    keys: np.ndarray
+    rows: np.ndarray
+    absent: int
+    starts: np.ndarray
+    numbers: np.ndarray
 
 
 class Learner:
@@ -48,6 +56,7 @@ class Learner:
         self._has_modes = architecture.name not in NETWORKS  # a user's own may have dropout; switching takes time
         self._aged_hour = 0
         self._first_labels = [0, 0]  # rows, and positives among them
+        self._ahead = ThreadPoolExecutor(1)
         # One core cannot look keys up as fast as a GPU trains on them.
         self._threads = ThreadPoolExecutor(16) if device.type == "cuda" else None
         self._admission = Admission(budget.max_ids(self.model.width), budget.expire_after_ms)
@@ -69,13 +78,21 @@ class Learner:
         batch_size = self.step.batch_size
         keys_per_batch = batch_size * max(len(samples.keys) // len(samples), 1)
         size = batch_size * max(_CHUNK_KEYS[self.model.device.type] // keys_per_batch, 1)
-        logits = []
-        for start in range(0, len(samples), size):
+
+        def look_up(start: int) -> _Chunk:
             chunk, numbers = samples[start : start + size].split_numbers(self.model.shape.scaled)
-            starts = self._threads.submit(chunk.bag_starts).result if self._threads else chunk.bag_starts
-            rows = self.claim_rows(chunk.keys, now_ms)
+            rows = np.empty(len(chunk.keys), np.int32)
+            return _Chunk(chunk.keys, rows, self._mark(chunk.keys, rows, now_ms), chunk.bag_starts(), numbers)
+
+        logits, chunk = [], look_up(0)
+        for start in range(0, len(samples), size):
+            if chunk.absent:
+                self._admit(chunk.keys, chunk.rows, now_ms)
+            # Steps add no keys, so another core can look the next ones up meanwhile.
+            ahead = self._ahead.submit(look_up, start + size) if start + size < len(samples) else None
             targets = labels[start : start + size].astype(np.float32)
-            logits.append(self.step.run(rows, starts(), numbers, targets))
+            logits.append(self.step.run(chunk.rows, chunk.starts, chunk.numbers, targets))
+            chunk = ahead.result() if ahead else chunk
         return logits
 
     def _set_training(self, training: bool) -> None:
@@ -84,15 +101,19 @@ class Learner:
 
     def claim_rows(self, keys: np.ndarray, now_ms: int, admit: bool = True) -> np.ndarray:
         """The rows of keys that are about to change. A key that is not admitted yet gets ABSENT."""
-        table, rows = self.model.table, np.empty(len(keys), np.int32)
+        rows = np.empty(len(keys), np.int32)
         if self._mark(keys, rows, now_ms) and admit:
-            unknown = np.flatnonzero(rows == ABSENT)
-            admitted = self._admission.admit(keys[unknown], len(table))
-            table.write("embedding", table.add(admitted), _first_weights(admitted, self._seed, self.model.width))
-            new_rows = np.empty(len(unknown), np.int32)
-            self._mark(keys[unknown], new_rows, now_ms)
-            rows[unknown] = new_rows
+            self._admit(keys, rows, now_ms)
         return rows
+
+    def _admit(self, keys: np.ndarray, rows: np.ndarray, now_ms: int) -> None:
+        """Fill in those of the ABSENT `rows` whose keys get one now."""
+        table, unknown = self.model.table, np.flatnonzero(rows == ABSENT)
+        admitted = self._admission.admit(keys[unknown], len(table))
+        table.write("embedding", table.add(admitted), _first_weights(admitted, self._seed, self.model.width))
+        new_rows = np.empty(len(unknown), np.int32)
+        self._mark(keys[unknown], new_rows, now_ms)
+        rows[unknown] = new_rows
 
     def _mark(self, keys: np.ndarray, rows: np.ndarray, now_ms: int) -> int:
         """Fill `rows`, and mark them as seen and changed. Returns how many keys have none."""

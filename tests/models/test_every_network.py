@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 
+import models.learner
 import models.networks
 from models.config import SCORING_ROWS, Architecture, Shape, TrainConfig
 from models.hashing import mix_rows
@@ -153,3 +154,13 @@ def test_fusing_threads_and_whole_batches_change_no_result(name, precision, tole
     np.testing.assert_allclose(alone[:300], plain.model.logits(samples[:300]), atol=tolerance)
     with ThreadPoolExecutor(2, initializer=prepare_host, initargs=(TrainConfig(),)) as fast.model.scorers:
         assert np.array_equal(fast.model.logits(samples), alone)
+
+
+def test_looking_ahead_changes_no_result(name, monkeypatch):
+    built = architecture(name, scaled=(2,))
+    samples, labels = stream(built, 300, ids=400)
+    whole, in_chunks = make_learner(built), make_learner(built)
+    whole.fit(samples, labels, 0)
+    monkeypatch.setitem(models.learner._CHUNK_KEYS, "cpu", 1)
+    in_chunks.fit(samples, labels, 0)
+    assert in_chunks.model.digest() == whole.model.digest()
