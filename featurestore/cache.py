@@ -9,6 +9,8 @@ import pyarrow as pa
 from featurestore.view import NEVER, View
 
 MAX_ENTITIES = 2_000_000
+# What is written after a value was read was not there for an event from well before that either.
+_BACKLOG_MS, _LIFETIMES_FOR_A_BACKLOG = 60_000, 20
 
 
 class OnlineCache:
@@ -20,16 +22,20 @@ class OnlineCache:
         self._clear()
 
     def _clear(self) -> None:
-        self._expires = time.monotonic() + self._lifetime_s
+        self._cleared_at, self._cleared_ms = time.monotonic(), time.time() * 1000
         # Id 0, the missing key, is always there and has no values.
         self._ids = np.zeros(1, np.int64)  # sorted
         self._rows = np.zeros(1, np.int64)  # for each id, its row in the two below
         self._time_ms = np.array([NEVER])
         self._values = pa.Table.from_pylist([{}], self._view.schema)
 
-    def read(self, ids: np.ndarray, keys: Sequence[pa.Array]) -> tuple[np.ndarray, pa.Table]:
-        """As `View.read_online`, for entities that may repeat. `ids` identify the `keys`."""
-        if time.monotonic() >= self._expires or len(self._ids) > MAX_ENTITIES:
+    def read(self, ids: np.ndarray, keys: Sequence[pa.Array], newest_ms: int) -> tuple[np.ndarray, pa.Table]:
+        """As `View.read_online`, for entities that may repeat. `ids` identify the `keys`.
+
+        `newest_ms` is the time of the last event that they are for.
+        """
+        lifetime_s = self._lifetime_s * (_LIFETIMES_FOR_A_BACKLOG if newest_ms < self._cleared_ms - _BACKLOG_MS else 1)
+        if time.monotonic() - self._cleared_at >= lifetime_s or len(self._ids) > MAX_ENTITIES:
             self._clear()
         distinct, inverse = np.unique(ids, return_inverse=True)
         places = np.searchsorted(self._ids, distinct)

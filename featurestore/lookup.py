@@ -72,7 +72,7 @@ class ServingLookup:
     def _read_online(
         self, ids: np.ndarray, keys: Sequence[pa.Array], time_ms: np.ndarray
     ) -> tuple[np.ndarray, pa.Table]:
-        value_ms, values = self._cache.read(ids, keys)
+        value_ms, values = self._cache.read(ids, keys, int(time_ms.max(initial=0)))
         expired = value_ms < _oldest_ms(self.view, time_ms)
         if self.view.ttl_ms and expired.any():
             values = values.take(pa.array(np.arange(len(ids)), mask=expired))

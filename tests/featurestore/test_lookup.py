@@ -1,5 +1,6 @@
 """On a real Feast repo, with SQLite and Parquet."""
 
+import time
 from datetime import UTC, datetime, timedelta
 
 import numpy as np
@@ -9,6 +10,7 @@ import pytest
 from feast import FeatureView, PushSource
 from feast.data_source import PushMode
 
+from featurestore import cache
 from featurestore.errors import FeastError, FeastUnavailableError
 from featurestore.lookup import OfflineLookup, ServingLookup, Timing, TrainingLookup
 from featurestore.view import open_views
@@ -124,6 +126,18 @@ def test_feast_is_asked_once_for_each_distinct_key_until_the_cache_is_old(tmp_pa
     ]
     assert scores(uncached, (1, 1)) + scores(uncached, (1, 1)) == [10, 10]
     assert asked == [[1, 3], [2], [1], [1]]
+
+
+def test_values_outlive_the_cache_for_a_backlog_and_not_for_new_events(tmp_path, monkeypatch):
+    repo(tmp_path, [(1, 10, 0)])
+    lookup, began = ServingLookup(view(tmp_path), Timing(cache_ms=30_000)), time.monotonic()
+    now = (datetime.now(UTC) - START) / timedelta(hours=1)
+    reads = []
+    for waited_s, hours in ((0, 1), (40, 1), (40, now), (80, 1), (700, 1)):
+        monkeypatch.setattr(cache.time, "monotonic", lambda waited_s=waited_s: began + waited_s)
+        assert scores(lookup, (1, hours)) == [10]
+        reads.append(lookup.view.usage["reads"])
+    assert reads == [1, 1, 2, 2, 3]
 
 
 @pytest.mark.parametrize("mode", [PushMode.ONLINE, PushMode.ONLINE_AND_OFFLINE])
