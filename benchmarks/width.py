@@ -21,7 +21,7 @@ from tests.support.deployment import Deployment
 from tests.support.project import MINUTE, shop_logs
 from tests.support.shapes import as_slates, slate_logs, write_lines
 
-SIZES = {"small": 10_000, "large": 500_000}
+SIZES = {"small": 10_000, "large": 300_000}
 MINUTES = 100
 EXTRA_FIELDS = 20
 
