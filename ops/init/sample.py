@@ -25,9 +25,7 @@ class Sample:
 
     @classmethod
     def of(cls, log: LogFile, database: duckdb.DuckDBPyConnection, rows: int, header: Sequence[str] = ()) -> "Sample":
-        names = log.field_names(database, header)
-        # A name with a colon would be taken for a feature of Feast.
-        names = [n for n in names if n and ":" not in n and not any(other.startswith(f"{n}.") for other in names)]
+        names = [name for name in usable_names(log.field_names(database, header)) if name]
         if not 0 < len(names) <= MOST_FIELDS:
             raise UserError(f"{log.location} has {len(names)} fields; init needs from 1 to {MOST_FIELDS}")
         log.load(database, "sampled", names, Options(columns=header, numeric=names, as_text=True, limit=rows))
@@ -63,6 +61,11 @@ class Sample:
     def named(self, words: str, among: Iterable[str] | None = None) -> list[str]:
         """The fields that have one of the words, a regular expression, in their names."""
         return [name for name in (self.columns if among is None else among) if has_word(name, words)]
+
+
+def usable_names(names: Sequence[str]) -> list[str]:
+    """Without those of nested objects, and those with a colon, which would be taken for features of Feast."""
+    return [name for name in names if ":" not in name and not any(other.startswith(f"{name}.") for other in names)]
 
 
 def has_word(name: str, words: str) -> bool:

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ops.init.sample import Sample, has_word
+from ops.init.sample import Sample, has_word, usable_names
 from streamer import sql
 from streamer.errors import UserError
 from streamer.ids import hash_ids
@@ -63,8 +63,7 @@ def spread(sample: Sample, slate: str, item: str | None, most_rows: int) -> Samp
     columns = {name: values.take(rows) for name, values in sample.columns.items() if name != slate}
     if item:
         return Sample({**columns, item: elements})
-    names = sorted(field_names(elements[:2000].drop_null().to_pylist()))
-    names = [name for name in names if ":" not in name and not any(other.startswith(f"{name}.") for other in names)]
+    names = usable_names(sorted(field_names(elements[:2000].drop_null().to_pylist())))
     own = named_columns(parse_messages(elements.cast(pa.large_binary()), names), names) if names else {}
     return Sample(columns | {f"{slate}.{name}" if name in columns else name: values for name, values in own.items()})
 
