@@ -30,7 +30,7 @@ def registry_of(collect: Callable[[], Iterable[Metric]]) -> CollectorRegistry:
 def process_metrics(alarms: Collection[str], active: Collection[str]) -> Iterator[Metric]:
     yield _metric("alarm", "1 while the alarm is raised", {n: n in active for n in (*alarms, *active)}, "name")
     resident, seconds = 0, 0.0
-    for process in (psutil.Process(), *psutil.Process().children()):
+    for process in (psutil.Process(), *psutil.Process().children(recursive=True)):
         with suppress(psutil.NoSuchProcess):
             resident += process.memory_info().rss
             seconds += sum(process.cpu_times()[:2])
