@@ -14,7 +14,7 @@ from streamer.errors import EXPECTED, UnavailableError
 from streamer.events import Events
 from streamer.kafka_clients import TIMEOUT_MS, Kafka, partitions_of, topic_of
 from streamer.kafka_source import KafkaSource, Offsets
-from streamer.layout import Layout
+from streamer.layout import topic_layouts
 from streamer.probation import Probation
 from streamer.units import format_time
 
@@ -44,7 +44,7 @@ def check_events(config: Config) -> Iterator[Finding]:
 
 
 def _newest_blocks(config: Config, decoders: dict[str, Decoder]) -> list[Block]:
-    layouts = {stream: Layout(config, stream, d.fields, config.shares_a_topic) for stream, d in decoders.items()}
+    layouts = topic_layouts(config, decoders)
     blocks, deadline = [], time.monotonic() + _PATIENCE_S
     with closing(KafkaSource(config, layouts, _near_the_end(config), follow=False, skip_lost=True)) as source:
         while any(any(backlog) for backlog in source.backlog().values()):

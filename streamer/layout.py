@@ -1,12 +1,13 @@
 """From rows as they are logged to a row for each event: other events left out, slates spread, labels read."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamer.config import POSITION, ROW, Config
+from streamer.decoding import Decoder
 from streamer.ids import hash_ids
 from streamer.lists import split_lists
 from streamer.messages import parse_messages
@@ -110,6 +111,10 @@ class Layout:
         clicked, passed = (np.isin(ids, hash_ids(pa.array(words))) for words in (YES, NO))
         table = _spoilt(table, ~(clicked | passed), f"the label {label!r} is none of 1, 0, -1, true, false, yes and no")
         return table.append_column("clicked", pa.array(clicked))
+
+
+def topic_layouts(config: Config, decoders: Mapping[str, Decoder]) -> dict[str, Layout]:
+    return {name: Layout(config, name, decoder.fields, config.shares_a_topic) for name, decoder in decoders.items()}
 
 
 def word_ids(values: pa.Array) -> np.ndarray:

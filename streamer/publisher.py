@@ -20,8 +20,10 @@ if TYPE_CHECKING:
 _LONGEST_CHAIN = 50
 _CATCHING_UP_S = 60  # between versions, while the loop is behind
 
+Wanted = Literal["full", "delta", "nothing"] | None
 
-def _take_weights(loop: "Loop", wanted: Literal["full", "delta", "nothing"] | None) -> Weights | None:
+
+def _take_weights(loop: "Loop", wanted: Wanted) -> Weights | None:
     """For worker 0, which alone says what is `wanted`. Unless that is None, the next delta starts from here."""
     model, wanted = loop.live.model, loop.group.first(wanted)
     parts = []
@@ -79,20 +81,19 @@ class Publisher:
 
     def offer(self, loop: "Loop", caught_up: bool) -> None:
         """Publish the live version if it is new. While the previous one is on its way, changes add up."""
-        if self.busy or not (caught_up or time.monotonic() - self._published_at > _CATCHING_UP_S):
-            _take_weights(loop, None)
+        may_publish = not self.busy and (caught_up or time.monotonic() - self._published_at > _CATCHING_UP_S)
+        wanted = self._wanted(loop) if may_publish else None
+        weights = _take_weights(loop, wanted)  # once in every offer, as the other workers do
+        if not may_publish:
             return
         steps: list[Callable[[], object]] = []
         if loop.gate.holds and loop.gate.holds != self._holds:
             self._holds = loop.gate.holds
             steps += [self._check_owner, partial(self._versions.record_holds, self._holds)]
-        if loop.live_as_of and (self._published is None or loop.live_as_of > self._published):
+        if weights and loop.live_as_of:
             self._number += 1
-            full = self._needs_full()
-            weights = _take_weights(loop, "full" if full else "delta")
-            assert weights
             facts = {
-                "parent": None if full else self._chain[-1].version,
+                "parent": None if wanted == "full" else self._chain[-1].version,
                 "event_time_ms": loop.live_as_of[0],
                 "trained": loop.live_as_of[1],
                 "metrics": loop.served.summary(),
@@ -106,8 +107,6 @@ class Publisher:
                 self._prune,
             ]
             self._published = loop.live_as_of
-        else:
-            _take_weights(loop, None if self._chain else "nothing")  # the first version will be full
         if steps:
             self._published_at = time.monotonic()
             self._worker.start(*steps)
@@ -115,6 +114,11 @@ class Publisher:
     def start_new_chain(self) -> None:
         """The live version was replaced, so the next is published even if it is no newer. Not while `busy`."""
         self._chain, self._published = [], None
+
+    def _wanted(self, loop: "Loop") -> Wanted:
+        if loop.live_as_of and (self._published is None or loop.live_as_of > self._published):
+            return "full" if self._needs_full() else "delta"
+        return None if self._chain else "nothing"  # the first version will be full
 
     def _needs_full(self) -> bool:
         if not 0 < len(self._chain) < _LONGEST_CHAIN:

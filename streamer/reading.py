@@ -10,7 +10,7 @@ from streamer.config import Config
 from streamer.decoding import open_decoders
 from streamer.intake import Intake, Mode
 from streamer.kafka_source import KafkaSource
-from streamer.layout import Layout
+from streamer.layout import topic_layouts
 from streamer.stretch import Stretch
 from streamer.team import join_readers
 
@@ -25,10 +25,9 @@ def read_topics(
 ) -> Iterator[Stretch]:
     decoders = open_decoders(config, TrainingLookup)
     group = join_readers(token)
-    fields = {stream: decoder.fields for stream, decoder in decoders.items()}
     offsets = state["offsets"] if state else None
     from_ms = state["seen"]["before_ms"] if state and not offsets else None  # the state is a replay's
-    layouts = {stream: Layout(config, stream, names, config.shares_a_topic) for stream, names in fields.items()}
+    layouts = topic_layouts(config, decoders)
     source = KafkaSource(
         config, layouts, offsets, follow=mode is Mode.FOLLOW, skip_lost=skip_lost, from_ms=from_ms, group=group
     )

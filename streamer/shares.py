@@ -71,9 +71,8 @@ class SharedOut:
     def read(self, offsets: Reached, paused: Collection[Place]) -> tuple[list[Block], Reached]:
         shares: dict[tuple[str, int], Reached] = {}
         for (stream, number), offset in offsets.items():
-            shares.setdefault((stream if self._apart else "", number // self._workers % self._readers), {})[
-                stream, number
-            ] = offset
+            name = stream if self._apart else "", number // self._workers % self._readers
+            shares.setdefault(name, {})[stream, number] = offset
         for name in shares.keys() - self._asked.keys():
             self._ask(name, shares[name], paused)
         blocks, reached = [], dict(offsets)
