@@ -10,12 +10,12 @@ import numpy as np
 from benchmarks.workload import START_MS
 from models.hashing import mix_all
 from models.samples import Samples
-from streamer.kafka_clients import Kafka
+from streamer.kafka.clients import Kafka
 from streamer.loop import Loop
-from streamer.publisher import Publisher
 from streamer.ranker import Ranker
-from streamer.store import Store
-from streamer.versions import Versions
+from streamer.state.publisher import Publisher
+from streamer.state.store import Store
+from streamer.state.versions import Versions
 from tests.support.project import config_of
 
 IDS, CHANGED = 5_000_000, 50_000

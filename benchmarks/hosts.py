@@ -17,10 +17,10 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from benchmarks.commands import freshrank, watch
-from streamer.config_file import load_config
+from streamer.config.file import load_config
 from streamer.feed import feed
-from streamer.store import Store
-from streamer.versions import Versions
+from streamer.state.store import Store
+from streamer.state.versions import Versions
 from tests.support.broker import JavaBroker, free_port
 from tests.support.deployment import ids_of_each_worker, wait_until
 

@@ -20,8 +20,8 @@ from benchmarks.workload import CONTEXT, START_MS
 from models.hashing import mix_all
 from models.samples import Samples
 from streamer.events import Events
-from streamer.join import Join
-from streamer.model_pair import ModelPair
+from streamer.training.join import Join
+from streamer.training.model_pair import ModelPair
 from tests.support.project import Project, config_of
 
 S1_FIELDS = 25  # 17 features and 8 live rates

@@ -23,16 +23,16 @@ from models.networks import NETWORKS
 from models.samples import Samples
 from streamer.backtest.reading import read_files
 from streamer.backtest.rivals import Logistic, Rival
-from streamer.config import Config
-from streamer.config_file import load_config
+from streamer.config.file import load_config
+from streamer.config.settings import Config
 from streamer.events import Cursor, Events
-from streamer.join import Join
-from streamer.log_tables import open_logs
+from streamer.files.logs import open_logs
+from streamer.intake.stretch import Stretch
 from streamer.logs import log_to_stderr
 from streamer.loop import Loop
 from streamer.metrics import Quality
-from streamer.schema import Schema
-from streamer.stretch import Stretch
+from streamer.training.join import Join
+from streamer.training.schema import Schema
 from tests.support.project import MINUTE, T0, Project, shop_logs
 
 

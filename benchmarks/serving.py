@@ -25,8 +25,8 @@ from benchmarks.workload import CONTEXT, fill_topics, write_workload
 from models.config import TrainConfig
 from models.host import prepare_host
 from ops.simulator import zipf
-from streamer.config_file import load_config
-from streamer.kafka_clients import Kafka
+from streamer.config.file import load_config
+from streamer.kafka.clients import Kafka
 from streamer.ranker import Ranker
 from tests.support.broker import free_port, open_broker
 

@@ -17,10 +17,10 @@ import yaml
 from benchmarks.commands import freshrank, watch
 from benchmarks.workload import START_MS, send_table
 from ops.simulator import zipf
-from streamer.config_file import load_config
-from streamer.kafka_clients import Kafka
-from streamer.store import Store
-from streamer.versions import Versions
+from streamer.config.file import load_config
+from streamer.kafka.clients import Kafka
+from streamer.state.store import Store
+from streamer.state.versions import Versions
 from tests.support.broker import open_broker
 
 CHUNK, IDS_MEMORY = 500_000, "100MB"

@@ -22,8 +22,8 @@ from benchmarks.serving import s8
 from benchmarks.step import compare
 from benchmarks.workload import fill_topics, write_workload
 from ops.feast_repo import SQLITE
-from streamer.config_file import load_config
-from streamer.kafka_clients import Kafka
+from streamer.config.file import load_config
+from streamer.kafka.clients import Kafka
 from streamer.loop import Loop
 from tests.support.broker import free_port, open_broker
 from tests.support.services import redis

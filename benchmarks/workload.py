@@ -13,9 +13,9 @@ from confluent_kafka import Producer
 
 from ops.feast_repo import SQLITE, create_repo
 from ops.simulator import zipf
-from streamer.config import Config
-from streamer.config_file import load_config
-from streamer.kafka_clients import Kafka
+from streamer.config.file import load_config
+from streamer.config.settings import Config
+from streamer.kafka.clients import Kafka
 
 START_MS = 1_750_000_000_000
 CONTEXT = {"device": 4, "country": 60, "page": 20, "slot": 30, "campaign": 1000}

@@ -9,15 +9,15 @@ from featurestore.lookup import TrainingLookup
 from ops.check_events import check_events
 from ops.finding import Finding, attempt
 from ops.web import PortError, listen
-from streamer.config import Config
-from streamer.encoding import Encoder
+from streamer.config.settings import Config
+from streamer.decoding.encoder import Encoder
 from streamer.errors import UserError, suggestion
-from streamer.fitting import require_fit
-from streamer.kafka_clients import Kafka, topic_of
-from streamer.schema import Schema
-from streamer.snapshots import load_snapshot
-from streamer.store import Store
-from streamer.versions import Versions
+from streamer.kafka.clients import Kafka, topic_of
+from streamer.state.fitting import require_fit
+from streamer.state.snapshots import load_snapshot
+from streamer.state.store import Store
+from streamer.state.versions import Versions
+from streamer.training.schema import Schema
 
 
 def check(config: Config) -> Iterator[Finding]:

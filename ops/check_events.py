@@ -8,14 +8,14 @@ import numpy as np
 
 from featurestore.lookup import TrainingLookup
 from ops.finding import Finding, Verdict
-from streamer.config import Config
-from streamer.decoding import Block, Decoder, open_decoders
+from streamer.config.settings import Config
+from streamer.decoding.decoder import Block, Decoder, open_decoders
+from streamer.decoding.layout import topic_layouts
+from streamer.decoding.probation import Probation
 from streamer.errors import EXPECTED, UnavailableError
 from streamer.events import Events
-from streamer.kafka_clients import TIMEOUT_MS, Kafka, partitions_of, topic_of
-from streamer.kafka_source import KafkaSource, Offsets
-from streamer.layout import topic_layouts
-from streamer.probation import Probation
+from streamer.kafka.clients import TIMEOUT_MS, Kafka, partitions_of, topic_of
+from streamer.kafka.source import KafkaSource, Offsets
 from streamer.units import format_time
 
 SAMPLE = {"impressions": 10_000, "clicks": 2000}

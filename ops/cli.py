@@ -77,7 +77,7 @@ def _parser() -> argparse.ArgumentParser:
 
 def _run(arguments: argparse.Namespace) -> None:
     from streamer.daemon import run
-    from streamer.intake import Mode
+    from streamer.intake.intake import Mode
     from streamer.summary import describe, make_folder, write_summary
 
     config = config_of(arguments)

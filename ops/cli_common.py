@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from streamer.config import Config
+    from streamer.config.settings import Config
 
 Command = Callable[[argparse.Namespace], None]
 
@@ -23,6 +23,6 @@ def add_command(commands: Any, name: str, run: Command, summary: str, config: bo
 
 
 def config_of(arguments: argparse.Namespace, training: bool = True) -> "Config":
-    from streamer.config_file import load_config
+    from streamer.config.file import load_config
 
     return load_config(arguments.config, arguments.set, training)

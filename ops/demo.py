@@ -19,10 +19,10 @@ from ops.embedded_broker import embedded_broker
 from ops.feast_repo import create_repo
 from ops.simulator import Shop
 from ops.traffic import Traffic
-from streamer.config import Config
-from streamer.config_file import load_config
+from streamer.config.file import load_config
+from streamer.config.settings import Config
 from streamer.errors import UserError
-from streamer.kafka_clients import Kafka
+from streamer.kafka.clients import Kafka
 from streamer.metrics import Quality
 from streamer.units import now_ms
 

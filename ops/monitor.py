@@ -10,9 +10,10 @@ from prometheus_client import Metric
 
 from ops.prometheus import daemon_metrics, process_metrics, registry_of
 from ops.web import PortError, add_metrics, http_server, listen, url_of
-from streamer.alarms import DAEMON_ALARMS, log
-from streamer.config_service import MonitorConfig
-from streamer.watch import Watch
+from streamer.alarms import DAEMON_ALARMS
+from streamer.config.listeners import MonitorConfig
+from streamer.intake.watch import Watch
+from streamer.logs import log
 
 STUCK_S = 600  # a long tick, or loading a large snapshot, is well within this
 

@@ -8,9 +8,9 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from pydantic_core import to_json
 from starlette.requests import ClientDisconnect
 
-from streamer.config_service import ServeConfig
+from streamer.config.listeners import ServeConfig
 from streamer.errors import suggestion
-from streamer.request import Request, RequestError
+from streamer.serving.request import Request, RequestError
 
 BODY_DEADLINE_S = 10
 _EXPANSION = 16  # the context, once for each item, may be this many times serve.max_body

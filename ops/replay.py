@@ -6,14 +6,14 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
-from streamer.alarms import log
 from streamer.backtest.plan import BASELINES, Plan, grid
 from streamer.backtest.replay import replay
 from streamer.backtest.span import Span
 from streamer.backtest.verdict import join_trouble, with_interval
-from streamer.config_file import load_config
+from streamer.config.file import load_config
 from streamer.errors import UserError
-from streamer.log_tables import open_logs
+from streamer.files.logs import open_logs
+from streamer.logs import log
 from streamer.summary import describe, make_folder, write_summary
 from streamer.team import is_follower, is_shared, join_learners
 from streamer.units import now_ms, parse_duration_ms, parse_time_ms

@@ -20,12 +20,13 @@ from ops.batcher import Batcher
 from ops.prometheus import model_metrics, process_metrics, registry_of
 from ops.rank_api import Ranking, RankRequest, Refusal, read_request
 from ops.web import NEEDS_TOKEN, add_metrics, admit, http_server, listen, url_of
-from streamer.alarms import SERVER_ALARMS, log
-from streamer.config import Config
-from streamer.config_service import ServeConfig
+from streamer.alarms import SERVER_ALARMS
+from streamer.config.listeners import ServeConfig
+from streamer.config.settings import Config
 from streamer.errors import NoVersionError
+from streamer.logs import log
 from streamer.ranker import Ranker
-from streamer.request import RequestError
+from streamer.serving.request import RequestError
 
 _BUCKETS_S = (0.001, 0.002, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 5)
 _REFUSALS = {

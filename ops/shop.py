@@ -15,8 +15,8 @@ from ops.feast_repo import create_repo
 from ops.simulator import Shop
 from ops.traffic import Traffic
 from streamer.alarms import Alarms
-from streamer.config import Config
-from streamer.config_file import load_config
+from streamer.config.file import load_config
+from streamer.config.settings import Config
 from streamer.logs import log_to_stderr
 from streamer.secret import reveal
 from streamer.units import now_ms

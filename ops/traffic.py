@@ -6,8 +6,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ops.simulator import Shop
-from streamer.config import Config
-from streamer.kafka_clients import Kafka, topic_of
+from streamer.config.settings import Config
+from streamer.kafka.clients import Kafka, topic_of
 
 
 class Traffic:

@@ -1,9 +1,9 @@
 """`freshrank versions` and `freshrank rollback`. They need the store alone."""
 
-from streamer.config import Config
-from streamer.store import Store
+from streamer.config.settings import Config
+from streamer.state.store import Store
+from streamer.state.versions import Versions
 from streamer.units import format_time
-from streamer.versions import Versions
 
 
 def list_versions(config: Config) -> str:

@@ -13,7 +13,7 @@ from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, CollectorRegistry, generate_latest
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
-from streamer.config_service import Listener
+from streamer.config.listeners import Listener
 from streamer.errors import UserError
 
 MAX_HEAD_BYTES = 64 << 10

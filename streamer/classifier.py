@@ -11,7 +11,7 @@ from models.config import Architecture, Shape, TrainConfig
 from models.hashing import name_key
 from models.learner import Learner
 from models.samples import Samples
-from streamer.encoding import MAX_LIST_LENGTH, encode_feature
+from streamer.decoding.encoder import MAX_LIST_LENGTH, encode_feature
 from streamer.metrics import sigmoid
 
 

@@ -11,26 +11,27 @@ from typing import Any
 from kafka import OffsetAndMetadata, TopicPartition
 
 from models.group import Group
-from streamer.alarms import Alarms, log
-from streamer.background import BackgroundReader
-from streamer.config import Config
+from streamer.alarms import Alarms
+from streamer.config.settings import Config
 from streamer.errors import UnavailableError, UserError
-from streamer.fitting import refit_events, require_fit
-from streamer.intake import Mode
-from streamer.kafka_clients import TIMEOUT_MS, Kafka, topic_of
-from streamer.kafka_source import Offsets
-from streamer.ownership import own
-from streamer.publisher import Contributor, Publisher
-from streamer.reading import read_topics
-from streamer.snapshots import complete_snapshots, last_number, load_snapshot, save_snapshot, snapshot_of
+from streamer.intake.background import BackgroundReader
+from streamer.intake.intake import Mode
+from streamer.intake.stretch import Stretch
+from streamer.intake.topics import read_topics
+from streamer.intake.watch import Watch
+from streamer.kafka.clients import TIMEOUT_MS, Kafka, topic_of
+from streamer.kafka.source import Offsets
+from streamer.logs import log
+from streamer.state.fitting import refit_events, require_fit
+from streamer.state.ownership import own
+from streamer.state.publisher import Contributor, Publisher
+from streamer.state.snapshots import complete_snapshots, last_number, load_snapshot, save_snapshot, snapshot_of
+from streamer.state.store import Store
+from streamer.state.versions import Versions
+from streamer.state.writer import Writer
 from streamer.status import DaemonStatus
-from streamer.store import Store
-from streamer.stretch import Stretch
 from streamer.summary import describe
 from streamer.team import join_learners
-from streamer.versions import Versions
-from streamer.watch import Watch
-from streamer.worker import Worker
 
 _REPORT_EVERY_S, _REQUESTS_EVERY_S = 60, 2
 
@@ -80,7 +81,7 @@ class Daemon:
         self._loop = Loop(config, saved=snapshot and snapshot["loop"], group=group)
         self._group, self._snapshot_number = group, group.first(last_number(store))
         self._alarms = Alarms()
-        self._snapshotter = Worker(self._alarms, "snapshots_fail")
+        self._snapshotter = Writer(self._alarms, "snapshots_fail")
         self._last_reset: str | None = snapshot["last_reset"] if snapshot else None
         self._reported_at, self._asked_at = time.monotonic(), 0.0
         self._snapshot_at: float | None = None
@@ -144,7 +145,7 @@ class Daemon:
 
     def _follow_requests(self) -> None:
         """Carry out `freshrank rollback --reset-learner`."""
-        from streamer.subscriber import load_version
+        from streamer.serving.subscriber import load_version
 
         if self._group.first(self._publisher.busy or time.monotonic() - self._asked_at < _REQUESTS_EVERY_S):
             return

@@ -14,18 +14,18 @@ import torch
 
 from featurestore.lookup import OfflineLookup
 from models.networks import plug_in
-from streamer.config import Config
-from streamer.config_types import Kind
-from streamer.encoding import Encoder, Problems, encode_feature
+from streamer.config.settings import Config
+from streamer.config.types import Kind
+from streamer.decoding.encoder import Encoder, Problems, encode_feature
+from streamer.decoding.messages import named_columns
 from streamer.errors import UserError, suggestion
-from streamer.live import LiveModel
-from streamer.messages import named_columns
-from streamer.store import Store
-from streamer.subscriber import load_version
+from streamer.files.log_file import BLOCK_ROWS, LogFile, Options, open_database
+from streamer.serving.subscriber import load_version
+from streamer.state.store import Store
+from streamer.state.versions import Versions
 from streamer.summary import make_folder
-from streamer.tables import BLOCK_ROWS, LogFile, Options, open_database
+from streamer.training.live import LiveModel
 from streamer.units import now_ms
-from streamer.versions import Versions
 
 
 def export_ids(config: Config, number: int | None, location: str, field: str, out: Path) -> int:

@@ -7,13 +7,13 @@ from pathlib import Path
 
 from confluent_kafka import KafkaError, KafkaException, Message, Producer
 
-from streamer.config import Config
-from streamer.decoding import stream_fields
+from streamer.config.settings import Config
+from streamer.decoding.decoder import stream_fields
 from streamer.errors import UnavailableError, UserError
-from streamer.kafka_clients import TIMEOUT_MS, Kafka, topic_of
-from streamer.librdkafka import librdkafka_settings
-from streamer.log_tables import load_logs, open_logs
-from streamer.tables import BLOCK_ROWS, open_database
+from streamer.files.log_file import BLOCK_ROWS, open_database
+from streamer.files.logs import load_logs, open_logs
+from streamer.kafka.clients import TIMEOUT_MS, Kafka, topic_of
+from streamer.kafka.librdkafka import librdkafka_settings
 
 PARTITIONS = 4  # of a topic that has to be created
 _PRODUCER = {

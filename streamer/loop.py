@@ -10,21 +10,22 @@ from models.group import ALONE, Group
 from models.model import explaining_gpu_memory
 from models.samples import Samples
 from models.weights import Weights, all_finite
-from streamer.alarms import Alarms, log
-from streamer.click_guard import ClickGuard
-from streamer.config import Config
+from streamer.alarms import Alarms
+from streamer.config.settings import Config
 from streamer.counts import Counts, in_full
-from streamer.diet import Diet
-from streamer.drift import Drift
 from streamer.events import END_OF_TIME, START_OF_TIME, Cursor, Events
-from streamer.fitting import refit_events
-from streamer.gate import Gate, Verdict
-from streamer.join import Join
+from streamer.intake.stretch import Stretch
+from streamer.logs import log
 from streamer.metrics import Quality, log_losses
-from streamer.model_pair import ModelPair
-from streamer.schema import Schema
-from streamer.stretch import Stretch
-from streamer.subscriber import Serving
+from streamer.serving.subscriber import Serving
+from streamer.state.fitting import refit_events
+from streamer.training.click_guard import ClickGuard
+from streamer.training.diet import Diet
+from streamer.training.drift import Drift
+from streamer.training.gate import Gate, Verdict
+from streamer.training.join import Join
+from streamer.training.model_pair import ModelPair
+from streamer.training.schema import Schema
 from streamer.units import format_time
 
 _PROBE_ROWS = 256

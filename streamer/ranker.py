@@ -12,17 +12,17 @@ import numpy as np
 from models.model import choose_device
 from models.networks import plug_in
 from streamer.alarms import Alarms
-from streamer.config import Config
-from streamer.config_file import load_config
+from streamer.config.file import load_config
+from streamer.config.settings import Config
 from streamer.errors import NoVersionError
+from streamer.kafka.version_topic import VersionTopic
 from streamer.metrics import sigmoid
-from streamer.request import Fields, Request, RequestError, find
-from streamer.request_encoder import LONG_DEADLINE_S, Encoded, RequestEncoder
+from streamer.serving.request import Fields, Request, RequestError, find
+from streamer.serving.request_encoder import LONG_DEADLINE_S, Encoded, RequestEncoder
+from streamer.serving.subscriber import Serving, Subscriber
+from streamer.state.store import Store
+from streamer.state.versions import Manifest, Versions
 from streamer.status import Status
-from streamer.store import Store
-from streamer.subscriber import Serving, Subscriber
-from streamer.version_topic import VersionTopic
-from streamer.versions import Manifest, Versions
 
 Answer = dict[str, Any]
 

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from streamer.stretch import ReaderStatus
-from streamer.versions import Manifest
+from streamer.intake.stretch import ReaderStatus
+from streamer.state.versions import Manifest
 
 
 @dataclass(frozen=True)

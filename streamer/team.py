@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from models.group import ALONE, Group
 
 if TYPE_CHECKING:
-    from streamer.config import Config
+    from streamer.config.settings import Config
 
 
 def is_shared() -> bool:

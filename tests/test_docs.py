@@ -8,8 +8,8 @@ import yaml
 from pydantic import BaseModel
 
 from models.networks import NETWORKS
-from streamer.config import Config
-from streamer.config_file import build_config
+from streamer.config.file import build_config
+from streamer.config.settings import Config
 from tests.support.project import shop_logs
 
 ROOT = Path(__file__).parents[1]

@@ -12,10 +12,10 @@ import yaml
 from ops.init.guesses import MOST_CLICKS, MOST_IMPRESSIONS, Draft, draft_config
 from ops.init.sample import Sample
 from streamer.backtest.span import ALL_TIME
-from streamer.config import Config
-from streamer.config_file import build_config
+from streamer.config.file import build_config
+from streamer.config.settings import Config
 from streamer.errors import UserError
-from streamer.tables import LogFile, open_database
+from streamer.files.log_file import LogFile, open_database
 
 _ORDER = ("kafka", "impressions", "clicks", "join", "user", "item", "features", "model", "publish")
 

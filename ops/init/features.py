@@ -7,8 +7,8 @@ import pyarrow.compute as pc
 
 from ops.init.sample import Sample, has_word
 from ops.init.shape import LISTS, time_formats
-from streamer.config_types import Kind
-from streamer.encoding import Problems, encode_feature
+from streamer.config.types import Kind
+from streamer.decoding.encoder import Problems, encode_feature
 from streamer.metrics import Quality
 
 _ID_WORDS = r"id|code|zip|postcode|type|category|sku|c"

@@ -9,9 +9,9 @@ from ops.init import shape
 from ops.init.features import Feature, guess_feature
 from ops.init.joining import Timed, Trial, guess_key, try_key, window_for
 from ops.init.sample import Sample
-from streamer.config_types import listed
+from streamer.config.types import listed
+from streamer.decoding.layout import YES
 from streamer.errors import UserError, suggestion
-from streamer.layout import YES
 
 MOST_IMPRESSIONS, MOST_CLICKS = 200_000, 1_000_000
 _USER_WORDS = "user|uid|customer|visitor|member|account|viewer|shopper|client|person|cookie"

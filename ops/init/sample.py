@@ -10,10 +10,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from streamer.decoding.ids import hash_ids
+from streamer.decoding.messages import named_columns
 from streamer.errors import UserError
-from streamer.ids import hash_ids
-from streamer.messages import named_columns
-from streamer.tables import LogFile, Options
+from streamer.files.log_file import LogFile, Options
 
 MOST_FIELDS = 300
 _NUMBER_SAMPLE = 5000

@@ -7,12 +7,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ops.init.sample import Sample, has_word, usable_names
-from streamer import sql
+from streamer.decoding import sql
+from streamer.decoding.ids import hash_ids
+from streamer.decoding.layout import NO, YES, word_ids
+from streamer.decoding.lists import split_lists
+from streamer.decoding.messages import field_names, named_columns, parse_messages
 from streamer.errors import UserError
-from streamer.ids import hash_ids
-from streamer.layout import NO, YES, word_ids
-from streamer.lists import split_lists
-from streamer.messages import field_names, named_columns, parse_messages
 from streamer.units import now_ms
 
 ITEM_WORDS = "item|video|product|article|ad|movie|song|track|sku|content|doc|news|post|listing|offer|creative|candidate"

@@ -9,10 +9,10 @@ import numpy as np
 import pyarrow as pa
 
 from models.group import Group
-from streamer.decoding import Block, Decoder, Reject
-from streamer.probation import SAMPLE_EVENTS, Probation
-from streamer.tables import BLOCK_ROWS
-from streamer.timeline import Partitions
+from streamer.decoding.decoder import Block, Decoder, Reject
+from streamer.decoding.probation import SAMPLE_EVENTS, Probation
+from streamer.files.log_file import BLOCK_ROWS
+from streamer.intake.timeline import Partitions
 from streamer.units import now_ms
 
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import yaml
 
 from streamer.backtest.span import ALL_TIME, Span
-from streamer.config import Config
+from streamer.config.settings import Config
 from streamer.errors import UserError, suggestion
 
 MAX_RUNS = 64

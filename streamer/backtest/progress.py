@@ -2,7 +2,7 @@
 
 import time
 
-from streamer.alarms import log
+from streamer.logs import log
 from streamer.units import roughly
 
 EVERY_S = 15

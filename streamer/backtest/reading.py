@@ -11,13 +11,13 @@ import pyarrow as pa
 from featurestore.lookup import OfflineLookup
 from streamer.backtest.file_source import FileSource
 from streamer.backtest.span import ALL_TIME, Span
-from streamer.config import ROW, Config
-from streamer.decoding import open_decoders
+from streamer.config.settings import ROW, Config
+from streamer.decoding.decoder import open_decoders
 from streamer.errors import UserError
-from streamer.intake import Intake, Mode
-from streamer.log_tables import Logs, load_logs
-from streamer.stretch import Stretch
-from streamer.tables import open_database
+from streamer.files.log_file import open_database
+from streamer.files.logs import Logs, load_logs
+from streamer.intake.intake import Intake, Mode
+from streamer.intake.stretch import Stretch
 from streamer.team import join_readers
 
 _SAMPLED_TIMES = 200_000

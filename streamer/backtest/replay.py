@@ -9,18 +9,18 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from models.group import ALONE, Group
-from streamer.background import BackgroundReader
 from streamer.backtest.plan import Plan, Run
 from streamer.backtest.progress import Progress
 from streamer.backtest.reading import read_files
 from streamer.backtest.score_sheet import ScoreSheet
 from streamer.backtest.verdict import verdict
 from streamer.errors import UserError
-from streamer.log_tables import Logs
-from streamer.ownership import own
-from streamer.seen import handed_over
-from streamer.snapshots import complete_snapshots, last_number, save_snapshot, snapshot_of
-from streamer.store import Store
+from streamer.files.logs import Logs
+from streamer.intake.background import BackgroundReader
+from streamer.intake.seen import handed_over
+from streamer.state.ownership import own
+from streamer.state.snapshots import complete_snapshots, last_number, save_snapshot, snapshot_of
+from streamer.state.store import Store
 
 if TYPE_CHECKING:
     from streamer.loop import Loop

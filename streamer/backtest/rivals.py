@@ -11,8 +11,8 @@ from models.keymap import ABSENT
 from models.samples import Samples
 from models.table import Column, Table
 from streamer.events import END_OF_TIME, Events
-from streamer.live import LiveModel
-from streamer.schema import Schema
+from streamer.training.live import LiveModel
+from streamer.training.schema import Schema
 
 DAY_MS = 86_400_000
 _PRIOR_IMPRESSIONS = 20

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from streamer.config import Config
+from streamer.config.settings import Config
 from streamer.events import END_OF_TIME, START_OF_TIME
 
 

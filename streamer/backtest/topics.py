@@ -7,16 +7,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from streamer.alarms import log
 from streamer.backtest.span import Span
-from streamer.clocks import TopicClocks
-from streamer.config import Config
-from streamer.decoding import MAX_AHEAD_MS
-from streamer.kafka_clients import topic_of
-from streamer.kafka_source import KafkaSource
-from streamer.layout import Layout
-from streamer.log_tables import Logs
-from streamer.tables import LogFile
+from streamer.config.settings import Config
+from streamer.decoding.decoder import MAX_AHEAD_MS
+from streamer.decoding.layout import Layout
+from streamer.files.log_file import LogFile
+from streamer.files.logs import Logs
+from streamer.intake.clocks import TopicClocks
+from streamer.kafka.clients import topic_of
+from streamer.kafka.source import KafkaSource
+from streamer.logs import log
 
 _SCHEMA = pa.schema({"message": pa.large_binary()})
 

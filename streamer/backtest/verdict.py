@@ -3,7 +3,7 @@
 from typing import Any
 
 from streamer.backtest.plan import STALE
-from streamer.click_guard import contrast_keys
+from streamer.training.click_guard import contrast_keys
 from streamer.units import format_duration, roughly
 
 _NEXT_TO_NONE = 0.05

@@ -15,7 +15,7 @@ from featurestore.errors import FeastError, FeastUnavailableError
 from featurestore.lookup import OfflineLookup, ServingLookup, Timing, TrainingLookup
 from featurestore.view import open_views
 from ops.feast_repo import create_repo
-from streamer.ids import identify
+from streamer.decoding.ids import identify
 
 START = datetime(2024, 1, 1, tzinfo=UTC)
 HOUR_MS = 3_600_000

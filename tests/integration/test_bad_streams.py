@@ -4,9 +4,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
 
-from streamer import fetchers, timeline
-from streamer.intake import Mode
-from streamer.reading import read_topics
+from streamer.intake import timeline
+from streamer.intake.intake import Mode
+from streamer.intake.topics import read_topics
+from streamer.kafka import fetchers
 from tests.support.deployment import PARTITIONS, minutes, partition_of
 from tests.support.project import MINUTE, T0, counts_of, outcome, shop_logs
 

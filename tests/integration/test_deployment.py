@@ -21,18 +21,18 @@ from ops.cli import main
 from ops.feast_repo import create_repo
 from ops.simulator import Shop
 from streamer.alarms import Alarms
-from streamer.config_file import load_config
+from streamer.config.file import load_config
+from streamer.decoding.ids import hash_ids
 from streamer.errors import UserError
-from streamer.ids import hash_ids
-from streamer.kafka_clients import Kafka
+from streamer.kafka.clients import Kafka
 from streamer.metrics import sigmoid
-from streamer.ownership import own
-from streamer.request import Request
-from streamer.request_encoder import RequestEncoder
-from streamer.snapshots import load_snapshot
-from streamer.store import Store
-from streamer.subscriber import load_version
-from streamer.versions import Versions
+from streamer.serving.request import Request
+from streamer.serving.request_encoder import RequestEncoder
+from streamer.serving.subscriber import load_version
+from streamer.state.ownership import own
+from streamer.state.snapshots import load_snapshot
+from streamer.state.store import Store
+from streamer.state.versions import Versions
 from tests.support import services
 from tests.support.broker import SASL_PASSWORD, free_port
 from tests.support.deployment import Deployment, minutes, wait_until

@@ -53,13 +53,13 @@ def test_kill_9_at_random_moments(deployment, logs, unbroken):
 @pytest.mark.parametrize(
     "step",
     [
-        "streamer.snapshots:write_archive",
+        "streamer.state.snapshots:write_archive",
         "streamer.daemon:save_snapshot",
         "streamer.daemon:commit_offsets",
-        "streamer.versions:write_archive",
-        "streamer.versions:Manifest.to_json",  # the version's file is in the store, and its manifest is not
-        "streamer.versions:Versions.write",
-        "streamer.version_topic:VersionTopic.announce",
+        "streamer.state.versions:write_archive",
+        "streamer.state.versions:Manifest.to_json",  # the version's file is in the store, and its manifest is not
+        "streamer.state.versions:Versions.write",
+        "streamer.kafka.version_topic:VersionTopic.announce",
     ],
 )
 def test_a_crash_after_each_step(deployment, logs, unbroken, step):

@@ -11,14 +11,14 @@ from kafka.errors import KafkaTimeoutError
 
 from streamer.alarms import Alarms
 from streamer.errors import UserError
-from streamer.kafka_clients import send_json
+from streamer.kafka.clients import send_json
 from streamer.loop import Loop
 from streamer.metrics import sigmoid
-from streamer.publisher import Publisher
 from streamer.ranker import Ranker
-from streamer.request import Request
-from streamer.request_encoder import RequestEncoder
-from streamer.subscriber import load_version
+from streamer.serving.request import Request
+from streamer.serving.request_encoder import RequestEncoder
+from streamer.serving.subscriber import load_version
+from streamer.state.publisher import Publisher
 from tests.support.deployment import minutes, wait_until
 from tests.support.project import shop_logs
 from tests.support.stretches import by_minute
@@ -61,7 +61,7 @@ def test_a_subscriber_that_starts_late_or_misses_deltas_catches_up(deployment, t
     with Ranker(deployment.config) as ranker:
         assert_follows(ranker, trainer, 8)
         with monkeypatch.context() as patch:
-            patch.setattr("streamer.version_topic.VersionTopic.announce", lambda *_: None)
+            patch.setattr("streamer.kafka.version_topic.VersionTopic.announce", lambda *_: None)
             trainer.publish(3)
         assert_follows(ranker, trainer, trainer.publish())
     assert [manifest["version"] for manifest in deployment.read("publish")] == [*range(1, 9), 12]
@@ -76,7 +76,7 @@ def test_a_manifest_whose_sending_timed_out_is_on_the_topic_once(deployment, tra
         return Mock(get=Mock(side_effect=[KafkaTimeoutError("no answer"), None]), failed=lambda: given_up)
 
     trainer.publish()
-    monkeypatch.setattr("streamer.version_topic.send_json", time_out_once)
+    monkeypatch.setattr("streamer.kafka.version_topic.send_json", time_out_once)
     trainer.publish(2)
     assert [manifest["version"] for manifest in deployment.read("publish")] == [1, 2, 3]
     assert trainer.publisher.alarms.raised == {"publishing_fails"}
@@ -105,7 +105,7 @@ def test_a_bad_checksum_leaves_the_old_version_serving_until_a_good_one_comes(de
         assert_follows(ranker, trainer, 6)
         with pytest.MonkeyPatch.context() as patch:
             sums = iter(["0" * 64])
-            patch.setattr("streamer.versions._sha256", lambda _: next(sums, "1" * 64))
+            patch.setattr("streamer.state.versions._sha256", lambda _: next(sums, "1" * 64))
             trainer.publish()
         wait_until(lambda: "version 7 is corrupt" in caplog.text)
         assert_follows(ranker, trainer, 6)

@@ -13,11 +13,11 @@ import pytest
 from ops.monitor import monitor
 from ops.server import server_app
 from ops.web import http_server, listen, url_of
-from streamer.config_file import load_config
-from streamer.config_service import MonitorConfig, ServeConfig
+from streamer.config.file import load_config
+from streamer.config.listeners import MonitorConfig, ServeConfig
 from streamer.errors import UserError
 from streamer.ranker import Ranker
-from streamer.request import Request
+from streamer.serving.request import Request
 from tests.support.broker import free_port
 from tests.support.deployment import wait_until
 from tests.support.project import Project, shop_logs

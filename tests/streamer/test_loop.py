@@ -5,9 +5,9 @@ import pytest
 import torch
 
 from models.networks import NETWORKS
-from streamer.archive import read_archive, write_archive
 from streamer.loop import Loop
 from streamer.metrics import Quality
+from streamer.state.archive import read_archive, write_archive
 from tests.support.project import MINUTE, T0, counts_of, outcome, shop_logs
 from tests.support.stretches import by_minute
 

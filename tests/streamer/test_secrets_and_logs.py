@@ -7,10 +7,10 @@ import pytest
 from ops.cli import main
 from streamer import secret
 from streamer.alarms import Alarms
-from streamer.config_file import load_config
+from streamer.config.file import load_config
 from streamer.errors import UserError
 from streamer.logs import FORMAT_VARIABLE, log, log_to_stderr
-from streamer.store import Store
+from streamer.state.store import Store
 
 
 @pytest.fixture(autouse=True)

@@ -14,11 +14,11 @@ from models.hashing import mix_all
 from models.packing import pack, unpack
 from streamer.backtest.reading import read_files
 from streamer.events import Events
-from streamer.log_tables import open_logs
+from streamer.files.logs import open_logs
 from streamer.loop import Loop
-from streamer.resharding import reshard
-from streamer.snapshots import complete_snapshots, load_snapshot, save_snapshot, snapshot_of
-from streamer.store import Store
+from streamer.state.resharding import reshard
+from streamer.state.snapshots import complete_snapshots, load_snapshot, save_snapshot, snapshot_of
+from streamer.state.store import Store
 from tests.support.project import outcome, shop_logs
 from tests.support.shapes import write_lines
 
@@ -48,7 +48,7 @@ class Threads(Group):
 @pytest.mark.timeout(60)
 @pytest.mark.parametrize(("size", "block_rows"), [(2, 2000), (3, 100), (5, 3)])
 def test_readers_that_pause_hand_out_every_event_once_and_in_the_same_stretches(project, monkeypatch, size, block_rows):
-    monkeypatch.setattr("streamer.timeline.READ_AHEAD_EVENTS", 50)
+    monkeypatch.setattr("streamer.intake.timeline.READ_AHEAD_EVENTS", 50)
     monkeypatch.setattr("streamer.backtest.file_source.BLOCK_ROWS", block_rows)
     barrier, mail = threading.Barrier(size, timeout=30), {}
     monkeypatch.setattr("streamer.backtest.reading.join_readers", lambda rank: Threads(int(rank), barrier, mail))
@@ -120,7 +120,9 @@ def test_a_snapshot_that_is_split_and_put_together_goes_on_exactly(project):
 
 
 def test_a_snapshot_counts_only_when_every_worker_of_one_start_has_written_its_file(tmp_path, monkeypatch):
-    monkeypatch.setattr("streamer.snapshots.reshard", lambda parts, _: {"parts": [part["name"] for part in parts]})
+    monkeypatch.setattr(
+        "streamer.state.snapshots.reshard", lambda parts, _: {"parts": [part["name"] for part in parts]}
+    )
     store = Store(str(tmp_path))
 
     def save(number, rank, token="first"):

@@ -11,12 +11,12 @@ from contextlib import closing, suppress
 import psutil
 import pyarrow.compute as pc
 
-from streamer.archive import read_archive
 from streamer.daemon import run
-from streamer.intake import Mode
-from streamer.kafka_clients import Kafka, partitions_of
-from streamer.store import Store
-from streamer.versions import Versions
+from streamer.intake.intake import Mode
+from streamer.kafka.clients import Kafka, partitions_of
+from streamer.state.archive import read_archive
+from streamer.state.store import Store
+from streamer.state.versions import Versions
 from tests.support.project import MINUTE, T0, Project
 
 PARTITIONS = 4

@@ -15,10 +15,10 @@ from models.samples import Samples
 from ops.cli import main
 from ops.simulator import Shop
 from streamer.backtest.reading import read_files
-from streamer.config_file import build_config, load_config
+from streamer.config.file import build_config, load_config
 from streamer.counts import COUNT_NAMES
 from streamer.events import Events
-from streamer.log_tables import open_logs
+from streamer.files.logs import open_logs
 
 T0 = 1_700_000_040_000  # a whole minute
 MINUTE = 60_000

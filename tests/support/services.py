@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from streamer.errors import UnavailableError
-from streamer.store import Store
+from streamer.state.store import Store
 from tests.support.broker import free_port
 from tests.support.deployment import wait_until
 

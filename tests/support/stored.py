@@ -1,5 +1,5 @@
-from streamer.store import Store
-from streamer.versions import Versions
+from streamer.state.store import Store
+from streamer.state.versions import Versions
 
 
 def store_version(project, loop, number=1, parent=None):

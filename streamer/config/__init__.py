@@ -1,0 +1,1 @@
+"""Every setting, and how a YAML file becomes a `Config`."""

@@ -1,0 +1,1 @@
+"""From messages and rows to events with keys and features."""

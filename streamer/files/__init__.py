@@ -1,0 +1,1 @@
+"""Logs in Parquet, CSV and JSON files, as tables of events."""

@@ -1,0 +1,1 @@
+"""The broker: its clients, the event topics as a source, and the versions topic."""
