@@ -4,22 +4,18 @@ import queue
 import threading
 import time
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
-from functools import partial
-from typing import Any, TypeVar, cast
-
-import pyarrow as pa
+from typing import Any, TypeVar
 
 from featurestore.errors import FeastUnavailableError
-from featurestore.lookup import ServingLookup, Timing
-from featurestore.view import View
 
 T = TypeVar("T")
 Jobs = queue.SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None]
 
 PATIENCE_S = 5.0  # with a read that hangs; it doubles each time, so that threads do not pile up
+_MOST_PATIENCE_S = 300.0
 REST_S = 1.0  # after late reads in a row, or a queue of requests would wait out one deadline after another
 
 
@@ -34,10 +30,6 @@ class FeastDeadline:
         self._late_in_a_row = 0
         self._start_thread()
 
-    def lookup(self, view: View, timing: Timing) -> ServingLookup:
-        """It must be read in a `within` block."""
-        return ServingLookup(cast(View, _TimedView(view, self._call)), timing)
-
     @contextmanager
     def within(self, seconds: float) -> Iterator[None]:
         """Admits one caller at a time. The wait for a turn counts too."""
@@ -50,7 +42,8 @@ class FeastDeadline:
         finally:
             self._turn.release()
 
-    def _call(self, read: Callable[[], T]) -> T:
+    def call(self, read: Callable[[], T]) -> T:
+        """In a `within` block."""
         since_s = time.monotonic() - self._overdue_at
         if self._late_in_a_row > 1 and since_s < REST_S:
             raise FeastUnavailableError("Feast keeps answering too late")
@@ -59,7 +52,7 @@ class FeastDeadline:
                 raise FeastUnavailableError("Feast has yet to answer an earlier read")
             self._end_thread()
             self._start_thread()
-            self._patience_s *= 2
+            self._patience_s = min(2 * self._patience_s, _MOST_PATIENCE_S)
         job: Future[T] = Future()
         self._jobs.put((read, job))
         try:
@@ -71,22 +64,15 @@ class FeastDeadline:
         self._overdue, self._patience_s, self._late_in_a_row = None, PATIENCE_S, 0
         return result
 
+    def call_within(self, seconds: float, read: Callable[[], T]) -> T:
+        with self.within(seconds):
+            return self.call(read)
+
     def _start_thread(self) -> None:
         self._jobs, self._overdue = Jobs(), None
         # Unlike an executor's, a daemon thread that hangs does not keep the process from ending.
         threading.Thread(target=_work, args=(self._jobs,), daemon=True).start()
         self._end_thread = weakref.finalize(self, self._jobs.put, None)
-
-
-class _TimedView:
-    def __init__(self, view: View, call: Callable[[Callable[[], Any]], Any]) -> None:
-        self._view, self._call = view, call
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._view, name)
-
-    def read_online(self, keys: Sequence[pa.Array]) -> Any:
-        return self._call(partial(self._view.read_online, keys))
 
 
 def _work(jobs: Jobs) -> None:

@@ -9,8 +9,8 @@ class History:
     """Row i of `values` describes entity `ids[i]` at `time_ms[i]`, and was known from `known_ms[i]` on."""
 
     def __init__(self, ids: np.ndarray, time_ms: np.ndarray, known_ms: np.ndarray, values: pa.Table) -> None:
-        self._time_ms = time_ms
-        self._values = values.combine_chunks()
+        self.time_ms = time_ms
+        self.values = values.combine_chunks()
         usable_ms = np.maximum(time_ms, known_ms)
         order = np.lexsort((known_ms, usable_ms, ids))
         self._ids, self._usable_ms = ids[order], usable_ms[order]
@@ -23,14 +23,14 @@ class History:
 
     @property
     def last_ms(self) -> int | None:
-        return int(self._time_ms.max()) if len(self._time_ms) else None
+        return int(self.time_ms.max()) if len(self.time_ms) else None
 
     def as_of(self, ids: np.ndarray, at_ms: np.ndarray, oldest_ms: np.ndarray) -> pa.Table:
         """For each id, the newest values known at `at_ms`. Null if there are none from `oldest_ms` on."""
         slots = _slot(ids, self._shift)
         bounds = self._starts[slots], self._starts[slots + 1]
-        rows = _as_of(self._ids, self._usable_ms, self._newest, self._time_ms, ids, *bounds, at_ms, oldest_ms)
-        return self._values.take(pa.array(rows, mask=rows < 0))
+        rows = _as_of(self._ids, self._usable_ms, self._newest, self.time_ms, ids, *bounds, at_ms, oldest_ms)
+        return self.values.take(pa.array(rows, mask=rows < 0))
 
 
 def _slot(ids: np.ndarray, shift: int) -> np.ndarray:

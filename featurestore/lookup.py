@@ -2,19 +2,23 @@
 
 import time
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple, Protocol
 
 import numpy as np
 import pyarrow as pa
 
 from featurestore.cache import OnlineCache
+from featurestore.deadline import FeastDeadline
 from featurestore.errors import FeastError
 from featurestore.history import History
 from featurestore.view import NEVER, View
+from featurestore.zones import LARGEST_SHIFT_MS, require_true_times
 
 # How far a view's history may trail its online values, beyond feast.delay.
 _HISTORY_LAG_MS = 10 * 60_000
 _JUST_IN_MS = 2000
+HANGING_S = 20.0  # a read that takes longer counts as an outage
 
 
 class Timing(NamedTuple):
@@ -86,14 +90,20 @@ class TrainingLookup(ServingLookup):
         super().__init__(view, timing)
         self._delay_ms, self._cache_ms = timing
         self._offline = OfflineLookup(view, timing)
+        self._trusts_times = not view.has_local_times
+        view.call = partial(FeastDeadline().call_within, HANGING_S)
         view.read_online([pa.array(["0"]) for _ in view.keys])  # fails now if the store cannot be read
         if view.is_streamed:
             history, keys = view.read_history(None)
-            self._require_history(history, view.read_online([key[-1000:] for key in keys])[0])
+            newest = [key[-1000:] for key in keys]
+            self._check_times(newest)
+            self._require_history(history, view.read_online(newest)[0])
 
     def read(self, keys: Sequence[pa.Array], time_ms: np.ndarray) -> pa.Table:
         ids = self.view.identify(keys)
         value_ms, values = self._read_online(ids, keys, time_ms)
+        if not self._trusts_times and len(unsure := self._near_an_edge(value_ms, time_ms)):
+            self._check_times([key.take(unsure) for key in keys])
         # Some online stores round their times down to the second.
         usable_ms = value_ms + 999 * (value_ms % 1000 == 0) + self._delay_ms
         if self.view.has_corrections:
@@ -107,6 +117,17 @@ class TrainingLookup(ServingLookup):
         rows = np.arange(len(ids))
         rows[newer] = len(ids) + np.arange(len(newer))
         return pa.concat_tables([values, older]).take(rows)
+
+    def _near_an_edge(self, value_ms: np.ndarray, time_ms: np.ndarray) -> np.ndarray:
+        """The events for which a time from another zone could let a value in that is too new, or keep one out."""
+        age_ms = time_ms - value_ms.clip(0)
+        near = age_ms < self._delay_ms + LARGEST_SHIFT_MS
+        return np.flatnonzero(near | (abs(age_ms - (self.view.ttl_ms or 0)) < LARGEST_SHIFT_MS))
+
+    def _check_times(self, keys: Sequence[pa.Array]) -> None:
+        if not self._trusts_times:
+            require_true_times(self.view, keys)
+            self._trusts_times = True
 
     def _history_with(self, value_ms: np.ndarray, time_ms: np.ndarray) -> History:
         """The history, pulled again if online values were written since, though not more often than the cache."""

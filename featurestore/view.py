@@ -1,6 +1,7 @@
 """Reading one Feast view, online and offline. Feast takes seconds to import, so it is imported on first use."""
 
 import math
+import operator
 import re
 import sys
 import time
@@ -8,7 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -76,6 +77,8 @@ class View:
         self.is_streamed = definition.stream_source is not None
         self.has_corrections = bool(definition.batch_source and definition.batch_source.created_timestamp_column)
         self.usage: Counter[str] = Counter()  # of the online store: reads, microseconds, entities, and absent ones
+        self.has_local_times = store.config.online_store.type == "sqlite"
+        self.call: Callable[[Callable[[], Any]], Any] = operator.call  # makes each read of the online store
         self._store, self._definition = store, definition
         self._key_types = {key.name: key.dtype.to_value_type().name for key in definition.entity_columns}
         self.keys = list(self._key_types)
@@ -107,20 +110,18 @@ class View:
         return time_ms, pa.Table.from_arrays(columns, schema=self.schema)
 
     def _read_entities(self, keys: list[tuple[str, ...]]) -> list[tuple[datetime | None, Any]]:
-        # The provider's own read is several times faster than get_online_features.
         entities = [self._entity(key) for key in keys]
         valid = [entity for entity in entities if entity is not None]
         found = []
-        with _reaching(f"the online store of Feast view {self.name!r}"):
-            for start in range(0, len(valid), _ONLINE_BATCH):
-                found += self._store.provider.online_read(
-                    self._store.config,
-                    self._definition,
-                    valid[start : start + _ONLINE_BATCH],
-                    self.schema.names,
-                )
+        for start in range(0, len(valid), _ONLINE_BATCH):
+            found += self.call(partial(self._read_batch, valid[start : start + _ONLINE_BATCH]))
         results = iter(found)
         return [(None, None) if entity is None else next(results) for entity in entities]
+
+    def _read_batch(self, entities: list[Any]) -> Any:
+        # The provider's own read is several times faster than get_online_features.
+        with _reaching(f"the online store of Feast view {self.name!r}"):
+            return self._store.provider.online_read(self._store.config, self._definition, entities, self.schema.names)
 
     def _entity(self, key: tuple[str, ...]) -> Any:
         """None for a key that cannot be of the entity's type. Feast would cast it silently, or fail."""

@@ -1,7 +1,8 @@
 """The model in training: it admits ids, steps through labelled samples and says what changed."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, nullcontext
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -53,7 +54,7 @@ class Learner:
         self._private = {"squares": Column(3, device=device), "seen_minute": Column(1, torch.int32)}
         self.model = Model(architecture, device, config.seed, shared, self._private, group)
         self._seed = config.seed
-        self._has_modes = architecture.name not in NETWORKS  # a user's own may have dropout; switching takes time
+        self._is_foreign = architecture.name not in NETWORKS  # a user's own may have dropout; switching takes time
         self._aged_hour = 0
         self._first_labels = [0, 0]  # rows, and positives among them
         self._ahead = ThreadPoolExecutor(1)
@@ -69,9 +70,8 @@ class Learner:
             return np.empty(0, np.float32)
         self._age(now_ms)
         self._estimate_base_rate(rows, positives)
-        self._set_training(True)
-        logits = self._steps(samples, labels, now_ms)
-        self._set_training(False)
+        with self._training(now_ms) if self._is_foreign else nullcontext():
+            logits = self._steps(samples, labels, now_ms)
         return torch.cat(logits).cpu().numpy()
 
     def _steps(self, samples: Samples, labels: np.ndarray, now_ms: int) -> list[torch.Tensor]:
@@ -95,9 +95,14 @@ class Learner:
             chunk = ahead.result() if ahead else chunk
         return logits
 
-    def _set_training(self, training: bool) -> None:
-        if self._has_modes:
-            self.model.network.train(training)
+    @contextmanager
+    def _training(self, now_ms: int) -> Iterator[None]:
+        """Random numbers follow the seed and event time, so a restart draws the same."""
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(mix(mix(self._seed, now_ms), self.model.group.rank))
+            self.model.network.train()
+            yield
+            self.model.network.eval()
 
     def claim_rows(self, keys: np.ndarray, now_ms: int, admit: bool = True) -> np.ndarray:
         """The rows of keys that are about to change. A key that is not admitted yet gets ABSENT."""

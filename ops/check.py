@@ -99,5 +99,7 @@ def _topics(config: Config) -> str:
                 hint = f"; {suggestion(topic, existing)}" if existing else ""
                 raise UserError(f"{stream}.topic: there is no topic {topic!r}, or no right to see it{hint}")
             notes.append(f"{topic} has {len(consumer.partitions_for_topic(topic))} partitions")
-    lacking = [topic for topic in (config.publish.topic, config.rejects.topic) if topic not in existing]
-    return "; ".join([*notes, *(f"{topic} will be created" for topic in lacking)])
+    for topic in (config.publish.topic, config.rejects.topic):
+        kafka.require_write_access(topic)
+        notes.append(f"{topic} can be written" if topic in existing else f"{topic} will be created")
+    return "; ".join(notes)

@@ -8,6 +8,7 @@ import numpy as np
 
 from featurestore.lookup import TrainingLookup
 from ops.finding import Finding, Verdict
+from streamer.backtest.delays import match
 from streamer.config.settings import Config
 from streamer.decoding.decoder import Block, Decoder, open_decoders
 from streamer.decoding.layout import topic_layouts
@@ -93,9 +94,8 @@ def _coverage(config: Config, shown: Events) -> Finding:
 
 
 def _join(config: Config, shown: Events, clicks: Events) -> Finding:
-    order = np.argsort(shown.key)
-    rows = order.take(shown.key[order].searchsorted(clicks.key), mode="clip")
-    delays_ms = (clicks.time_ms - shown.time_ms[rows])[shown.key[rows] == clicks.key]
+    rows = match(shown.key, shown.time_ms, clicks.key, clicks.time_ms, config.join.lateness_ms)
+    delays_ms = (clicks.time_ms - shown.time_ms[rows])[rows >= 0]
     if not len(delays_ms):
         # Unless the sample is the whole topic, its first window's clicks may be for impressions from before it.
         is_whole = len(shown) < SAMPLE["impressions"] // 2 and shown.origin.min() == 0

@@ -1,5 +1,6 @@
 """`freshrank demo`: a simulated shop, the daemon and two subscribers, of which one stops updating."""
 
+import logging
 import subprocess
 import sys
 import tempfile
@@ -23,6 +24,7 @@ from streamer.config.file import load_config
 from streamer.config.settings import Config
 from streamer.errors import UserError
 from streamer.kafka.clients import Kafka
+from streamer.logs import log
 from streamer.metrics import Quality
 from streamer.units import now_ms
 
@@ -34,6 +36,7 @@ _PATIENCE_S = 180  # the first run compiles its kernels
 
 def demo(address: str | None, seconds: float) -> None:
     console = Console(highlight=False)
+    log.setLevel(logging.WARNING)  # or each version that a ranker loads would break up the table
     opening_ms = (now_ms() // _MINUTE_MS - 2 * _END) * _MINUTE_MS
     shop = Shop(click_rate=0.2, click_delay_ms=3000, shift_ms=opening_ms + _SHIFT * _MINUTE_MS)
     with ExitStack() as stack:

@@ -3,6 +3,7 @@
 import json
 import tempfile
 from argparse import Namespace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -33,7 +34,8 @@ def run_replay(arguments: Namespace) -> None:
         if not logs:
             from streamer.backtest.topics import copy_topics
 
-            logs = copy_topics(config, plan.span, scratch)
+            logs, span = copy_topics(config, plan.span, scratch)
+            plan = replace(plan, span=span)
         summary, findings = replay(plan, logs, scratch, join_learners(config))
         if is_follower():
             return

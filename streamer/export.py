@@ -3,9 +3,11 @@
 import itertools
 import json
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 
+import duckdb
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -16,10 +18,12 @@ from featurestore.lookup import OfflineLookup
 from models.networks import plug_in
 from streamer.config.settings import Config
 from streamer.config.types import Kind
+from streamer.decoding.decoder import stream_fields
 from streamer.decoding.encoder import Encoder, Problems, encode_feature
 from streamer.decoding.messages import named_columns
 from streamer.errors import UserError, suggestion
 from streamer.files.log_file import BLOCK_ROWS, LogFile, Options, open_database
+from streamer.files.logs import load_logs
 from streamer.serving.subscriber import load_version
 from streamer.state.store import Store
 from streamer.state.versions import Versions
@@ -50,14 +54,23 @@ def export_ids(config: Config, number: int | None, location: str, field: str, ou
             {column: values, "known": rows >= 0, "embedding": _nested(found[:, :-1]), "weight": found[:, -1]}
         )
 
-    return _write(map(embed, _blocks(location, [column], config)), out)
+    def load(database: duckdb.DuckDBPyConnection) -> None:
+        log = LogFile(location)
+        found = log.load(database, "impressions", [column], Options(numeric=config.number_features))
+        log.require("impressions", [column], found)
+
+    return _write(map(embed, _blocks(load)), out)
 
 
 def export_samples(config: Config, number: int | None, location: str, out: Path) -> int:
-    """A fields x dim matrix for each row. Feast's features are as of the row's time, or of now if it has none."""
+    """A fields x dim matrix for each impression. Feast's features are as of its time, or of now if it has none."""
     live, time = _load(config, number), config.impressions.time
     encoder = Encoder(live.schema.features, config.feast, OfflineLookup)
-    fields = list(dict.fromkeys([time, *encoder.fields]))
+    fields = stream_fields(config, "impressions", encoder.fields)
+    optional = *config.impressions.optional, *(name for name in fields if name not in encoder.fields)
+    lenient = config.model_copy(
+        update={"impressions": config.impressions.model_copy(update={"optional": optional, "label": None})}
+    )
 
     def embed(block: pa.Table) -> pa.Table:
         model = live.model
@@ -67,10 +80,12 @@ def export_samples(config: Config, number: int | None, location: str, out: Path)
         _refuse(block, problems | {int(row): f"{time} is no time" for row in undated[:1]}, location)
         inputs = live.schema.with_crosses(live.rates.attach(model, samples))
         matrices = torch.cat([model.scale(*model.look_up(batch))[0] for batch in model.batches(inputs)]).numpy()
-        table = pa.table({"row": block["origin"], "embeddings": _nested(matrices)})
+        place = {"position": pc.add(block["position"], 1)} if config.impressions.slate else {}
+        table = pa.table({"row": block["origin"], **place, "embeddings": _nested(matrices)})
         return table.replace_schema_metadata({"fields": json.dumps(live.schema.fields)})
 
-    return _write(map(embed, _blocks(location, fields, config)), out)
+    load = partial(load_logs, config=lenient, logs={"impressions": LogFile(location)}, fields={"impressions": fields})
+    return _write(map(embed, _blocks(load)), out)
 
 
 def _load(config: Config, number: int | None) -> LiveModel:
@@ -78,12 +93,9 @@ def _load(config: Config, number: int | None) -> LiveModel:
     return load_version(Versions(Store.of(config)), number, torch.device("cpu")).live
 
 
-def _blocks(location: str, fields: list[str], config: Config) -> Iterator[pa.Table]:
-    stream, numeric = config.impressions, config.number_features
+def _blocks(load: Callable[[duckdb.DuckDBPyConnection], None]) -> Iterator[pa.Table]:
     with tempfile.TemporaryDirectory() as scratch, open_database(Path(scratch)) as database:
-        log, optional = LogFile(location), [stream.time, *stream.optional]
-        found = log.load(database, "impressions", fields, Options(stream.time_format, numeric=numeric))
-        log.require("impressions", (field for field in fields if field not in optional), found)
+        load(database)
         yield from map(pa.table, database.sql("FROM impressions").to_arrow_reader(BLOCK_ROWS // 4))
 
 

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,12 +23,21 @@ from streamer.training.click_guard import ClickGuard
 from streamer.training.diet import Diet
 from streamer.training.drift import Drift
 from streamer.training.gate import Gate, Verdict
-from streamer.training.join import Join
+from streamer.training.join import Join, Joined
 from streamer.training.model_pair import ModelPair
 from streamer.training.schema import Schema
 from streamer.units import format_time
 
 _PROBE_ROWS = 256
+
+
+class _Labelled(NamedTuple):
+    """A tick's released impressions whose labels can be believed."""
+
+    impressions: Events
+    labels: np.ndarray
+    all_served: np.ndarray  # the logits as served, of all workers' rows
+    all_labels: np.ndarray
 
 
 class Loop:
@@ -60,7 +69,7 @@ class Loop:
         self.served = Quality()
         self.time_ms = START_OF_TIME
         self.live_as_of: tuple[int, int] | None = None  # event time and rows trained, at the last promotion
-        self._tick_ms = config.publish.every_ms
+        self._tick_ms, self._window_ms = config.publish.every_ms, config.join.window_ms
         self._on_trained, self._on_scored = on_trained, on_scored
         self._other_counts: Counts = Counter()  # the intake's, and those of other workers
         self._intake_alarms = Alarms()
@@ -71,6 +80,8 @@ class Loop:
     def advance(self, stretch: Stretch) -> None:
         """Run every tick of the stretch that has something to do."""
         self._intake_alarms, self.guard.example_keys = stretch.alarms, stretch.status.example_keys
+        for guard in (self.guard, self.diet.guard):
+            guard.distrust_before(stretch.clicks_whole_ms + self._window_ms)
         shown, clicked, until_ms = Cursor(stretch.impressions), Cursor(stretch.clicks), stretch.until_ms
         while (next_ms := self._next_ms(shown, clicked)) < until_ms:
             self.time_ms = min((next_ms // self._tick_ms + 1) * self._tick_ms, until_ms)
@@ -83,72 +94,76 @@ class Loop:
         return int(self.group.numbers(shown.next_due_ms, clicked.next_due_ms, self.join.next_close_ms).min())
 
     def _tick(self, impressions: Events, clicks: Events) -> None:
-        if any_shown := self.group.total(len(impressions)):
-            impressions = self._score(impressions)
-        joined = self.join.advance(impressions, clicks, self.time_ms)
-        self.guard.see_clicks(clicks, joined.matches)
-        labelled, labels = self._label(joined.released, joined.clicks)
-        _, served, all_labels = self.group.pooled(labelled.due_ms, labelled.logit, labels)
-        if len(served):
-            self._measure(served, all_labels)
-        if len(labelled) and self._on_trained:
-            self._on_trained(labelled, labels)
-        fed, fed_labels = self.diet.choose(joined, clicks, labelled, labels, self.time_ms)
-        if len(served) or self.group.total(len(fed)):
-            learned = self.learner.fit(self._inputs(fed), fed_labels, self.time_ms)
-            if len(served):
-                self.live.rates.count(self.learner, self._filled(labelled), labels, self.time_ms)
-            if self.diet.is_skewed:  # otherwise the learner has scored these very rows, each before its step
-                learned = self.learner.model.logits(self._inputs(labelled))
-            jump = self._jump(impressions, True) if any_shown else self._jump(fed if len(fed) else labelled, False)
-            self._decide(served, self.group.pooled(labelled.due_ms, learned)[1], all_labels, jump)
+        scored = self._score(impressions)
+        joined = self.join.advance(scored, clicks, self.time_ms)
+        labelled = self._label(joined, clicks)
+        self._measure(labelled)
+        fed, fed_labels = self.diet.choose(joined, clicks, labelled.impressions, labelled.labels, self.time_ms)
+        if len(labelled.all_labels) or self.group.total(len(fed)):
+            learned = self._train(fed, fed_labels, labelled)
+            self._decide(labelled, learned, self._jump(scored, fed or labelled.impressions))
 
     def _score(self, impressions: Events) -> Events:
-        features = impressions.samples if len(impressions) else Samples.empty(0, len(self.schema.features))
-        samples, logits = self.live.score(features)
-        if len(impressions) and self._on_scored:
+        """With the live version. The live rates and the scores then wait with the impressions."""
+        if not self.group.total(len(impressions)):
+            return impressions
+        samples, logits = self.live.score(_samples(impressions, len(self.schema.features)))
+        if impressions and self._on_scored:
             self._on_scored(impressions, logits)
         return impressions.but(samples=samples, logit=logits)
 
-    def _label(self, released: Events, clicks: np.ndarray) -> tuple[Events, np.ndarray]:
-        trusted = self.guard.trusted(released.due_ms, clicks > 0, self.time_ms)
-        labels = clicks[trusted] > 0
-        positives, counted = int(labels.sum()), int(clicks[trusted].sum())
+    def _label(self, joined: Joined, new_clicks: Events) -> _Labelled:
+        self.guard.see_clicks(new_clicks, joined.matches)
+        trusted = self.guard.trusted(joined.released.due_ms, joined.clicks > 0, self.time_ms)
+        impressions, labels = joined.released.where(trusted), joined.clicks[trusted] > 0
+        positives, counted = int(labels.sum()), int(joined.clicks[trusted].sum())
         self.counts.update(
             trained=len(labels),
-            unlabelled=len(released) - len(labels),
+            unlabelled=len(joined.released) - len(labels),
             positives=positives,
             duplicate_clicks=counted - positives,
-            orphan_clicks=int(clicks.sum()) - counted,
+            orphan_clicks=int(joined.clicks.sum()) - counted,
         )
-        return released.where(trusted), labels
+        return _Labelled(impressions, labels, *self.group.pooled(impressions.due_ms, impressions.logit, labels)[1:])
 
-    def _measure(self, served: np.ndarray, labels: np.ndarray) -> None:
-        self.served.add(served, labels)
-        if self.drift.watch(log_losses(served, labels), self.time_ms):
-            self.learner.rejuvenate()
+    def _measure(self, labelled: _Labelled) -> None:
+        if len(labelled.all_labels):
+            self.served.add(labelled.all_served, labelled.all_labels)
+            if self.drift.watch(log_losses(labelled.all_served, labelled.all_labels), self.time_ms):
+                self.learner.rejuvenate()
+        if labelled.impressions and self._on_trained:
+            self._on_trained(labelled.impressions, labelled.labels)
 
-    def _filled(self, impressions: Events) -> Samples:
-        """No events have no fields either."""
-        return impressions.samples if len(impressions) else Samples.empty(0, len(self.schema.fields))
+    def _train(self, fed: Events, fed_labels: np.ndarray, labelled: _Labelled) -> np.ndarray:
+        """Returns the learner's logits for the labelled rows of all workers."""
+        learned = self.learner.fit(self._inputs(fed), fed_labels, self.time_ms)
+        if len(labelled.all_labels):
+            samples = _samples(labelled.impressions, len(self.schema.fields))
+            self.live.rates.count(self.learner, samples, labelled.labels, self.time_ms)
+        if self.diet.is_skewed:  # otherwise the learner has scored these very rows, each before its step
+            learned = self.learner.model.logits(self._inputs(labelled.impressions))
+        return self.group.pooled(labelled.impressions.due_ms, learned)[1]
 
     def _inputs(self, impressions: Events) -> Samples:
         return self.schema.with_crosses(impressions.samples)
 
-    def _jump(self, impressions: Events, just_scored: bool) -> float:
-        """How far the learner's logits are from the live version's, on the last of these."""
-        probe = self._inputs(impressions[-_PROBE_ROWS:])
-        live = impressions.logit[-_PROBE_ROWS:] if just_scored else self.live.model.logits(probe)
+    def _jump(self, scored: Events, trained: Events) -> float:
+        """How far the learner's logits are from the live version's, on the latest impressions."""
+        any_scored = self.group.total(len(scored))
+        probe = self._inputs((scored if any_scored else trained)[-_PROBE_ROWS:])
+        live = scored.logit[-_PROBE_ROWS:] if any_scored else self.live.model.logits(probe)
         with np.errstate(invalid="ignore", over="ignore"):
             distances = np.abs(self.learner.model.logits(probe) - live)
             total, rows = self.group.numbers(float(distances.sum()), len(probe)).sum(axis=0)
         return float(total / rows)
 
-    def _decide(self, served: np.ndarray, learned: np.ndarray, labels: np.ndarray, jump: float) -> None:
+    def _decide(self, labelled: _Labelled, learned: np.ndarray, jump: float) -> None:
+        """The gate: the learner becomes the live version, or is held."""
         candidate = self.learner.model.export_changes()
         finite = not self.group.total(not all_finite(candidate))
+        own = self.gate.judge(labelled.all_served, learned, labelled.all_labels, jump, finite, self.time_ms)
         # Workers on unlike processors could differ in a last bit, and must not differ in the verdict.
-        verdict = Verdict(*self.group.first(self.gate.judge(served, learned, labels, jump, finite, self.time_ms)))
+        verdict = Verdict(*self.group.first(own))
         if verdict.reason is None:
             self.promote(candidate)
             return
@@ -199,3 +214,8 @@ class Loop:
 
     def _parts(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in ("join", "guard", "diet", "drift", "gate", "served")}
+
+
+def _samples(impressions: Events, fields: int) -> Samples:
+    """No events have no fields either."""
+    return impressions.samples if impressions else Samples.empty(0, fields)

@@ -13,7 +13,7 @@ from models.model import choose_device
 from models.networks import plug_in
 from streamer.alarms import Alarms
 from streamer.config.file import load_config
-from streamer.config.settings import Config
+from streamer.config.settings import POSITION, Config
 from streamer.errors import NoVersionError
 from streamer.kafka.version_topic import VersionTopic
 from streamer.metrics import sigmoid
@@ -43,7 +43,8 @@ class Ranker:
     def __init__(self, config: Config | str | Path, device: str = "cpu") -> None:
         self._config = config if isinstance(config, Config) else load_config(config, training=False)
         plug_in(self._config.model.name, self._config.folder)
-        versions, topic, chosen = Versions(Store.of(self._config)), VersionTopic(self._config), choose_device(device)
+        versions, chosen = Versions(Store.of(self._config)), choose_device(device)
+        topic = VersionTopic(self._config) if self._config.kafka else None
         self._encoders: dict[str, RequestEncoder] = {}
         self._alarms = Alarms()
         self._subscriber = Subscriber(versions, topic, chosen, self._prepare)
@@ -125,11 +126,14 @@ class Ranker:
         ]
 
     def _as_logged(self, request: Request) -> Request:
-        """A slate's element also has its fields under the slate's name, and its nulls give way to the event's."""
+        """A slate's element also has its fields under the slate's name, and its nulls give way to the event's.
+
+        Its place is what the ranking will decide, so unless the request says otherwise, each is scored for the first.
+        """
         if (slate := self._config.impressions.slate) is None:
             return request
         items = [{name: value for name, value in item.items() if value is not None} for item in request.items]
-        return request._replace(items=[{slate: item, **item} for item in items])
+        return Request({POSITION: 1, **request.context}, [{slate: item, **item} for item in items], request.top)
 
     def _serving(self) -> Serving:
         if self._subscriber.serving is None:

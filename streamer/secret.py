@@ -23,6 +23,11 @@ class Secret(SecretStr):
         return Secret, (self.get_secret_value(),)
 
 
+class Url(str):
+    def __repr__(self) -> str:
+        return repr(without_credentials(self))
+
+
 def conceal(value: Any, name: str = "") -> Any:
     """Settings for another library, with a `Secret` wherever the key's name suggests one."""
     if isinstance(value, Mapping):

@@ -76,7 +76,7 @@ def _copy(given: dict[str, Any], folder: Path, one_log: bool) -> list[LogFile]:
     unknown = {"join": {"key": "-", "window": "1s"}, "user": "-", "item": "--", "features": {}}
     config: Config = build_config({"kafka": kafka, **streams, "clicks": {"time": "-"}, **unknown}, Path.cwd())
     config = config.model_copy(update={"clicks": config.clicks.model_copy(update=streams["clicks"])})
-    logs = list(copy_topics(config, ALL_TIME, folder, most=MOST_IMPRESSIONS).values())
+    logs = list(copy_topics(config, ALL_TIME, folder, most=MOST_IMPRESSIONS)[0].values())
     return logs[:1] if one_log else logs
 
 

@@ -46,12 +46,14 @@ def guess_feature(sample: Sample, name: str, labels: np.ndarray) -> Feature:
 
 def _kind(sample: Sample, name: str) -> Kind:
     problems: Problems = {}
-    _, present = encode_feature(name, "numeric", sample.texts(name), problems)
+    buckets, present = encode_feature(name, "numeric", sample.texts(name), problems)
     if len(problems) > 0.001 * len(present) or not present.any():
         return "multi" if sample.share_like(name, LISTS) > 0.02 else "categorical"
     is_id = has_word(name, _ID_WORDS) or sample.share_like(name, r"^\s*0\d") > 0
     has_fractions = sample.share_like(name, r"\.\d*[1-9]") > 0
-    return "numeric" if not is_id and (has_fractions or sample.distinct[name] > 50) else "categorical"
+    # Years, say, would all fall into a bucket or two.
+    is_narrow = len(np.unique(buckets)) <= 2 and sample.distinct[name] <= 1000
+    return "numeric" if not (is_id or is_narrow) and (has_fractions or sample.distinct[name] > 50) else "categorical"
 
 
 def _leak(sample: Sample, name: str, kind: Kind, labels: np.ndarray) -> str | None:

@@ -11,6 +11,7 @@ import pyarrow as pa
 from models.group import Group
 from streamer.decoding.decoder import Block, Decoder, Reject
 from streamer.decoding.probation import SAMPLE_EVENTS, Probation
+from streamer.events import START_OF_TIME
 from streamer.files.log_file import BLOCK_ROWS
 from streamer.intake.timeline import Partitions
 from streamer.units import now_ms
@@ -22,6 +23,8 @@ class FileSource:
     An event's `origin` is its place in time order, from 1, whatever the features.
     In worker 0, `impressions` collects those read.
     """
+
+    clicks_whole_ms = START_OF_TIME
 
     def __init__(
         self, database: duckdb.DuckDBPyConnection, events: Mapping[str, str], decoders: Mapping[str, Decoder],

@@ -19,8 +19,10 @@ from streamer.files.logs import Logs
 from streamer.intake.background import BackgroundReader
 from streamer.intake.seen import handed_over
 from streamer.state.ownership import own
+from streamer.state.publisher import store_version
 from streamer.state.snapshots import complete_snapshots, last_number, save_snapshot, snapshot_of
 from streamer.state.store import Store
+from streamer.state.versions import Versions
 
 if TYPE_CHECKING:
     from streamer.loop import Loop
@@ -94,3 +96,4 @@ def _save_state(plan: Plan, loop: "Loop", intake: dict[str, Any]) -> None:
         number = group.first(last_number(store) + 1)
         state = snapshot_of(config, handed_over(intake), loop.state(), group)
         save_snapshot(store, state, config.snapshot.keep, number, group)
+        store_version(loop, Versions(store))

@@ -21,8 +21,8 @@ from streamer.logs import log
 _SCHEMA = pa.schema({"message": pa.large_binary()})
 
 
-def copy_topics(config: Config, span: Span, folder: Path, most: int | None = None) -> Logs:
-    """It stops after about `most` messages of each stream."""
+def copy_topics(config: Config, span: Span, folder: Path, most: int | None = None) -> tuple[Logs, Span]:
+    """It stops after about `most` messages of each stream. Also gives the part of the span that has all its clicks."""
     spans = {stream: span.of(config, stream) for stream in config.streams}
     layouts = {s: Layout(config, s, [c.time], config.shares_a_topic, spread=False) for s, c in config.streams.items()}
     clocks = {stream: TopicClocks(config.join.lateness_ms, config.join.idle_ms) for stream in spans}
@@ -50,4 +50,5 @@ def copy_topics(config: Config, span: Span, folder: Path, most: int | None = Non
                 kept = block.table.select(["message"]).filter((time_ms >= first) & (time_ms < last))
                 writers[block.stream].write(kept)
                 copied[block.stream] += len(kept)
-    return {s: LogFile.of_messages(folder / f"{s}.parquet", f"the {s} of topic {topic_of(config, s)}") for s in spans}
+    logs = {s: LogFile.of_messages(folder / f"{s}.parquet", f"the {s} of topic {topic_of(config, s)}") for s in spans}
+    return logs, span._replace(from_ms=max(span.from_ms, source.clicks_whole_ms))

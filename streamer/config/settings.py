@@ -8,8 +8,9 @@ from pydantic import AfterValidator, BeforeValidator, ByteSize, ConfigDict, Fiel
 from models.config import TrainConfig
 from models.networks import NETWORKS, USER_AND_ITEM_ONLY
 from streamer.config.listeners import MonitorConfig, ServeConfig
-from streamer.config.types import Duration, Kind, Name, Names, Section, Topic, listed
+from streamer.config.types import Duration, Kind, Name, Names, Place, Section, Topic, listed
 from streamer.errors import suggestion
+from streamer.secret import Url
 from streamer.units import parse_duration_ms
 
 TELL_APART = "so a field must tell them apart, as in impressions.where: {type: view} and clicks.where: {type: click}"
@@ -67,12 +68,9 @@ class ModelConfig(Section):
 
     name: str = "deepfm"
     dim: int = Field(default=16, ge=1, le=1024)
-    layers: Annotated[tuple[Annotated[int, Field(ge=1, le=16_384)], ...], BeforeValidator(listed)] = (
-        128,
-        64,
-    )
+    layers: Annotated[tuple[Annotated[int, Field(ge=1, le=16_384)], ...], BeforeValidator(listed)] = (128, 64)
     crosses: tuple[tuple[Name, Name], ...] | None = None
-    start_from: Name | None = None
+    start_from: Place | None = None
     start_version: int | None = None
 
     @model_validator(mode="after")
@@ -119,7 +117,7 @@ class Config(Section):
     publish: PublishConfig = PublishConfig()
     rejects: RejectsConfig = RejectsConfig()
     snapshot: SnapshotConfig = SnapshotConfig()
-    state: Name = "state"
+    state: Place = "state"
     state_options: dict[str, Any] = {}
     serve: ServeConfig = ServeConfig()
     monitor: MonitorConfig = MonitorConfig()
@@ -134,7 +132,7 @@ class Config(Section):
         """With every relative path taken from `folder`."""
 
         def place(location: str) -> str:
-            return location if "://" in location else str(folder / Path(location).expanduser())
+            return Url(location) if "://" in location else str(folder / Path(location).expanduser())
 
         files = {
             key: place(path) for key, path in self.kafka.items() if key.startswith("ssl_") and key.endswith("file")

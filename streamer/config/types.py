@@ -2,8 +2,9 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer
 
+from streamer.secret import without_credentials
 from streamer.units import parse_duration_ms
 
 
@@ -14,6 +15,7 @@ def listed(value: Any) -> Any:
 Duration = Annotated[int, BeforeValidator(parse_duration_ms)]
 Name = Annotated[str, Field(min_length=1)]
 Names = Annotated[tuple[Name, ...], BeforeValidator(listed)]
+Place = Annotated[Name, PlainSerializer(without_credentials)]  # a folder or a URL
 Topic = Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]{1,249}$")]
 Kind = Literal["categorical", "numeric", "scaled", "multi"]
 

@@ -17,7 +17,7 @@ from streamer.counts import Counts
 from streamer.decoding.decoder import Block, Decoder, Reject
 from streamer.decoding.probation import Probation
 from streamer.errors import UnavailableError
-from streamer.events import Events
+from streamer.events import START_OF_TIME, Events
 from streamer.intake.clocks import BUSY_WAIT_S, News
 from streamer.intake.seen import Seen
 from streamer.intake.stretch import ReaderStatus, Stretch
@@ -40,6 +40,8 @@ class Mode(Enum):
 
 
 class Source(Protocol):
+    clicks_whole_ms: int  # clicks from before this may have been deleted unread
+
     def partitions(self) -> dict[str, int]:
         """How many each stream has."""
 
@@ -68,7 +70,7 @@ class Intake:
     ) -> None:  # fmt: skip
         self._config, self._mode, self._decoders, self._source = config, mode, decoders, source
         self._stopping, self._group = stopping, group
-        self._stopped, self._now = False, time.time()
+        self._stopped, self._now, self._clicks_whole_ms = False, time.time(), START_OF_TIME
         self._partitions = dict.fromkeys(decoders, 0)
         self._ended: dict[str, set[int]] = {stream: set() for stream in decoders}
         self._alarms = Alarms()
@@ -127,6 +129,7 @@ class Intake:
         told = {
             "partitions": self._source.partitions(),
             "ended": self._source.ended(),
+            "clicks_whole_ms": self._source.clicks_whole_ms,
             "stopping": self._stopping(),
             "now": time.time(),
             "timers": timers,
@@ -139,6 +142,7 @@ class Intake:
         everyone, received = zip(*self._group.exchange([(told, parcel) for parcel in parcels]), strict=True)
         self._now, self._stopped = everyone[0]["now"], any(each["stopping"] for each in everyone)
         self._ended = {stream: {n for each in everyone for n in each["ended"][stream]} for stream in self._ended}
+        self._clicks_whole_ms = max(each["clicks_whole_ms"] for each in everyone)
         for each in everyone:
             self._grow(each["partitions"])
         for stream, news, state in chain.from_iterable(received):
@@ -201,8 +205,8 @@ class Intake:
         self._timeline.watch_for_standstill(time.time())
         state = self._state() if checkpoint else None
         alarms, counts = copy.deepcopy(self._alarms), self._counts.copy()
-        until_ms = self._timeline.until_ms
-        return Stretch(impressions, clicks, until_ms, counts, stuck, alarms, state, status=self._status())
+        until_ms, whole_ms = self._timeline.until_ms, self._clicks_whole_ms
+        return Stretch(impressions, clicks, until_ms, counts, stuck, alarms, state, self._status(), whole_ms)
 
     def _status(self) -> ReaderStatus:
         timeline, feast = self._timeline, self._decoders["impressions"].feast_usage()

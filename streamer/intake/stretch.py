@@ -5,7 +5,7 @@ from typing import Any
 
 from streamer.alarms import Alarms
 from streamer.counts import Counts
-from streamer.events import Events
+from streamer.events import START_OF_TIME, Events
 
 
 @dataclass
@@ -31,5 +31,6 @@ class Stretch:
     caught_up: bool
     alarms: Alarms
     checkpoint: dict[str, Any] | None  # the intake's state just after these events, when a snapshot is due
-    last: bool = False  # no later stretch has a checkpoint
     status: ReaderStatus = field(default_factory=ReaderStatus)
+    clicks_whole_ms: int = START_OF_TIME  # as the source's
+    last: bool = False  # no later stretch has a checkpoint

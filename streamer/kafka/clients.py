@@ -75,6 +75,14 @@ class Kafka:
             if topic not in admin.list_topics():
                 admin.create_topics({topic: {"num_partitions": partitions}}, wait_for_metadata=True)
 
+    def require_write_access(self, topic: str) -> None:
+        """The broker is asked, and nothing is written or created."""
+        with self._admin(f"create or write to the topic {topic!r}") as admin, suppress(IncompatibleBrokerVersion):
+            if topic not in admin.list_topics():
+                admin.create_topics({topic: {"num_partitions": 1}}, validate_only=True)
+            elif "WRITE" not in (admin.describe_topics([topic])[0].get("authorized_operations") or ["WRITE"]):
+                raise UserError(f"the Kafka broker {self.address} does not allow writing to the topic {topic!r}")
+
     def delete_topics(self, topics: Collection[str]) -> None:
         with self._admin("delete topics") as admin:
             admin.delete_topics([topic for topic in admin.list_topics() if topic in topics])

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterable, Mapping, Sequence
 
+import numpy as np
 import pyarrow.compute as pc
 from kafka import KafkaConsumer, KafkaProducer, TopicPartition
 from kafka.errors import KafkaError
@@ -12,10 +13,12 @@ from streamer.config.settings import Config
 from streamer.decoding.decoder import MAX_AHEAD_MS, Block, Reject
 from streamer.decoding.layout import Layout
 from streamer.errors import UnavailableError, UserError, suggestion
+from streamer.events import START_OF_TIME
 from streamer.intake.timeline import Partitions
 from streamer.kafka.clients import TIMEOUT_MS, Kafka, partitions_of, send_json, topic_of
 from streamer.kafka.shares import open_shares
 from streamer.logs import log
+from streamer.units import format_time
 
 _ENDS_EVERY_S, _PARTITIONS_EVERY_S, _IDLE_S = 0.25, 3.0, 0.02
 
@@ -41,6 +44,8 @@ class KafkaSource:
         self._ends: dict[TopicPartition, int] = {}
         self._ends_at = self._partitions_at = 0.0
         self._partitions_at_ms = dict.fromkeys(self._topics, 0)
+        self.clicks_whole_ms = START_OF_TIME
+        self._cut: set[int] = set()  # partitions of clicks that have lost their start, until one is read
         self._consumer: KafkaConsumer | None = None  # for asking about the topics alone
         self._producer: KafkaProducer | None = None
         with self._kafka.reaching("read the topics"):
@@ -82,7 +87,23 @@ class KafkaSource:
                 self.close()
                 self._offsets = offsets
                 raise
+        for block in (block for block in blocks if self._cut and block.stream == "clicks"):
+            self._note_cuts(block)
         return blocks
+
+    def _note_cuts(self, clicks: Block) -> None:
+        """Retention cuts each partition at a time of its own. Before the last of those, only some clicks are left."""
+        time_ms = np.minimum(clicks.table["time_ms"].fill_null(-1).to_numpy(), clicks.numbers("received_ms"))
+        partitions, firsts = np.unique(clicks.numbers("partition")[time_ms >= 0], return_index=True)
+        for partition, first_ms in zip(partitions.tolist(), time_ms[time_ms >= 0][firsts].tolist(), strict=True):
+            if partition in self._cut:
+                self._cut.remove(partition)
+                self.clicks_whole_ms = max(self.clicks_whole_ms, first_ms)
+                if not self._cut:
+                    log.info(
+                        "Kafka has deleted some clicks from before %s, so earlier impressions are not trained on",
+                        format_time(self.clicks_whole_ms),
+                    )
 
     def _fetch(self, paused: Partitions) -> list[Block]:
         ended = {} if self._follow else self.ended()
@@ -138,12 +159,16 @@ class KafkaSource:
             saved = self._offsets[stream]
             if len(partitions) < len(saved):
                 raise UserError(f"topic {self._topics[stream]!r} has fewer partitions than the snapshot knows")
+            resumed = list(saved)
             saved += [starts[partition] for partition in partitions[len(saved) :]]
             for number, _ in self._own(stream):
                 partition = partitions[number]
                 if not firsts[partition] <= saved[number] <= ends[partition]:
                     lost.append(_describe_loss(partition, saved[number], firsts[partition], ends[partition]))
                     saved[number] = firsts[partition]
+                is_new_start = resumed[number : number + 1] != [saved[number]]
+                if stream == "clicks" and is_new_start and 0 < saved[number] == firsts[partition] < ends[partition]:
+                    self._cut.add(number)
         if lost and not self._skip_lost:
             raise UserError(f"events are lost: {'; '.join(lost)}. Run with --skip-lost to go on without them")
         if lost:

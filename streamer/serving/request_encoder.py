@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from featurestore.deadline import FeastDeadline
 from featurestore.errors import FeastUnavailableError
+from featurestore.lookup import ServingLookup
 from models.samples import Samples
 from streamer.alarms import Alarms
 from streamer.config.settings import FeastConfig
@@ -34,9 +35,11 @@ class Encoded(NamedTuple):
 class RequestEncoder:
     def __init__(self, features: Mapping[str, Kind], feast: FeastConfig | None, alarms: Alarms) -> None:
         self._deadline, self._alarms, self._failed_at = FeastDeadline(), alarms, -math.inf
-        self._encoder = Encoder(features, feast, self._deadline.lookup)
+        self._encoder = Encoder(features, feast, ServingLookup)
         self._from_feast = [name for name in features if ":" in name]
         self.views = self._encoder.views
+        for view in self.views:
+            view.call = self._deadline.call
         # Kernels load and connections open now, and not within a request's deadline.
         for value in ("0", 1):
             self.encode([Request({}, [dict.fromkeys(self._encoder.fields, value)])], LONG_DEADLINE_S)

@@ -34,24 +34,27 @@ def load_version(versions: Versions, number: int | None, device: torch.device) -
 class Subscriber:
     """The topic says when to look, and the store says what to serve. Hold `lock` while using `serving`.
 
+    Without a topic, it looks at the store every few seconds.
     `prepare` is called before a version with a new schema is served, and may refuse it by raising.
     """
 
     def __init__(
         self,
         versions: Versions,
-        topic: VersionTopic,
+        topic: VersionTopic | None,
         device: torch.device,
         prepare: Callable[[Manifest], None],
     ) -> None:
-        self._versions, self._topic, self._device, self._prepare = versions, topic, device, prepare
+        self._versions, self._device, self._prepare = versions, device, prepare
         self.lock = threading.Condition()
         self.serving: Serving | None = None
         self.alarms = Alarms()
         self._stop = threading.Event()
         self._wake = threading.Event()
         # Two threads, so that a broker that does not answer cannot delay a rollback.
-        self._threads = [threading.Thread(target=work, daemon=True) for work in (self._follow, self._listen)]
+        self._threads = [threading.Thread(target=self._follow, daemon=True)]
+        if topic:
+            self._threads.append(threading.Thread(target=self._listen, args=(topic,), daemon=True))
         for thread in self._threads:
             thread.start()
 
@@ -61,16 +64,16 @@ class Subscriber:
         for thread in self._threads:
             thread.join(timeout=2)
 
-    def _listen(self) -> None:
+    def _listen(self, topic: VersionTopic) -> None:
         while not self._stop.is_set():
             try:
-                if self._topic.wait(200):
+                if topic.wait(200):
                     self._wake.set()
                 self.alarms.update("kafka_down", None)
             except UserError as error:
                 self.alarms.update("kafka_down", str(error))
                 self._stop.wait(1)
-        self._topic.close()
+        topic.close()
 
     def _follow(self) -> None:
         while not self._stop.is_set():

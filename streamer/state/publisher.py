@@ -35,6 +35,25 @@ def _take_weights(loop: "Loop", wanted: Wanted) -> Weights | None:
     return joined(parts) if parts else None
 
 
+def _facts(loop: "Loop", parent: int | None) -> dict[str, Any]:
+    assert loop.live_as_of
+    event_time_ms, trained = loop.live_as_of
+    metrics = loop.served.summary()
+    return {
+        "parent": parent,
+        "event_time_ms": event_time_ms,
+        "trained": trained,
+        "metrics": metrics,
+        "schema": loop.schema,
+    }
+
+
+def store_version(loop: "Loop", versions: Versions) -> None:
+    """The live version, if there is one, in full and without a message on the topic. All workers must call it."""
+    if loop.live_as_of and (weights := _take_weights(loop, "full")):
+        versions.write(versions.highest_used() + 1, weights, **_facts(loop, None))
+
+
 class Contributor:
     """In the publisher's place in the other workers, which only give their rows."""
 
@@ -93,13 +112,7 @@ class Publisher:
             steps += [self._check_owner, partial(self._versions.record_holds, self._holds)]
         if weights and loop.live_as_of:
             self._number += 1
-            facts = {
-                "parent": None if wanted == "full" else self._chain[-1].version,
-                "event_time_ms": loop.live_as_of[0],
-                "trained": loop.live_as_of[1],
-                "metrics": loop.served.summary(),
-                "schema": loop.schema,
-            }
+            facts = _facts(loop, None if wanted == "full" else self._chain[-1].version)
             steps += [
                 self._check_owner,
                 partial(self._write, weights, facts),

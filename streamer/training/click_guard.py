@@ -8,7 +8,7 @@ import numpy as np
 
 from models.group import ALONE, Group
 from streamer.alarms import Alarms
-from streamer.events import END_OF_TIME, Events
+from streamer.events import END_OF_TIME, START_OF_TIME, Events
 from streamer.units import format_time
 
 _EXPECTED, _FEWEST = 30, 10  # positives in the look-back
@@ -26,6 +26,7 @@ def contrast_keys(examples: Mapping[str, str | None]) -> str:
 @dataclass
 class _Memory:
     first_click_ms: int = END_OF_TIME
+    whole_from_ms: int = START_OF_TIME  # windows that closed earlier may have lost clicks to retention
     clicks: int = 0
     matches: int = 0
     released: int = 0
@@ -52,9 +53,12 @@ class ClickGuard:
         self._memory.matches += int(everyone[:, 1].sum())
         self._memory.first_click_ms = int(everyone[:, 2].min(initial=self._memory.first_click_ms))
 
+    def distrust_before(self, closed_ms: int) -> None:
+        self._memory.whole_from_ms = max(self._memory.whole_from_ms, closed_ms)
+
     def trusted(self, closed_ms: np.ndarray, labels: np.ndarray, now_ms: int) -> np.ndarray:
         """Which of a tick's released impressions have labels that can be believed."""
-        trusted = closed_ms >= self._memory.first_click_ms
+        trusted = closed_ms >= max(self._memory.first_click_ms, self._memory.whole_from_ms)
         _, judged = self._group.pooled(closed_ms[trusted], labels[trusted])
         if not len(judged):
             return trusted

@@ -21,7 +21,7 @@ class Diet:
         self._negative_rate, self._seed = config.train.negative_rate, config.train.seed
         self.is_skewed = self._eager or self._negative_rate < 1
         # By the time that closed windows show an outage, eager training would have learned from it.
-        self._guard = ClickGuard(alarms, "recent_clicks_lost", group)
+        self.guard = ClickGuard(alarms, "recent_clicks_lost", group)
 
     def choose(
         self, joined: Joined, clicks: Events, labelled: Events, labels: np.ndarray, now_ms: int
@@ -39,12 +39,12 @@ class Diet:
         fed = Events.concat([joined.opened, joined.clicked.in_order()])
         order = np.argsort(fed.due_ms, kind="stable")
         labels = order >= len(joined.opened)
-        self._guard.see_clicks(clicks, joined.matches)
-        trusted = self._guard.trusted(np.full(len(fed), now_ms), labels, now_ms)
+        self.guard.see_clicks(clicks, joined.matches)
+        trusted = self.guard.trusted(np.full(len(fed), now_ms), labels, now_ms)
         return fed[order[trusted]], labels[trusted]
 
     def state(self) -> dict[str, Any]:
-        return self._guard.state()
+        return self.guard.state()
 
     def restore(self, state: dict[str, Any]) -> None:
-        self._guard.restore(state)
+        self.guard.restore(state)

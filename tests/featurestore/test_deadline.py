@@ -1,12 +1,10 @@
 import threading
 from types import SimpleNamespace
 
-import pyarrow as pa
 import pytest
 
 from featurestore.deadline import FeastDeadline
 from featurestore.errors import FeastUnavailableError
-from featurestore.lookup import Timing
 
 
 @pytest.fixture
@@ -14,15 +12,12 @@ def store():
     """It hangs on the key "hangs", and answers any other with itself."""
     released, asked, deadline = threading.Event(), [], FeastDeadline()
 
-    def read_online(keys):
-        asked.append(keys)
-        return released.wait() if keys == "hangs" else keys
+    def read_online(key):
+        asked.append(key)
+        return released.wait() if key == "hangs" else key
 
-    view = deadline.lookup(SimpleNamespace(read_online=read_online, schema=pa.schema([])), Timing()).view
-
-    def read(keys, seconds):
-        with deadline.within(seconds):
-            return view.read_online(keys)
+    def read(key, seconds):
+        return deadline.call_within(seconds, lambda: read_online(key))
 
     yield SimpleNamespace(read=read, asked=asked, deadline=deadline)
     released.set()

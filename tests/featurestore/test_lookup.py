@@ -1,7 +1,10 @@
 """On a real Feast repo, with SQLite and Parquet."""
 
+import re
+import threading
 import time
 from datetime import UTC, datetime, timedelta
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -13,7 +16,7 @@ from feast.data_source import PushMode
 from featurestore import cache
 from featurestore.errors import FeastError, FeastUnavailableError
 from featurestore.lookup import OfflineLookup, ServingLookup, Timing, TrainingLookup
-from featurestore.view import open_views
+from featurestore.view import NEVER, open_views
 from ops.feast_repo import create_repo
 from streamer.decoding.ids import identify
 
@@ -126,6 +129,58 @@ def test_feast_is_asked_once_for_each_distinct_key_until_the_cache_is_old(tmp_pa
     ]
     assert scores(uncached, (1, 1)) + scores(uncached, (1, 1)) == [10, 10]
     assert asked == [[1, 3], [2], [1], [1]]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_cache_gives_what_the_store_does_and_asks_for_each_entity_once(seed, monkeypatch):
+    monkeypatch.setattr(cache, "_SECOND_LOOK", 0)
+    rng, asked = np.random.default_rng(seed), []
+
+    def read_online(keys):
+        asked.extend(keys[0].to_pylist())
+        return keys[0].to_numpy() * 2, pa.table({"text": keys[0].cast(pa.string())})
+
+    cached = cache.OnlineCache(SimpleNamespace(read_online=read_online, schema=pa.schema({"text": pa.string()})), 10**7)
+    for _ in range(300):
+        ids = rng.integers(-800, 800, rng.integers(0, 30))
+        time_ms, values = cached.read(ids, [pa.array(ids)], 0)
+        assert time_ms.tolist() == [2 * n or NEVER for n in ids.tolist()]
+        assert values["text"].to_pylist() == [str(n) if n else None for n in ids]
+    assert len(asked) == len(set(asked))
+
+
+@pytest.mark.parametrize(
+    ("writer", "reader", "shift"), [("UTC", "EST5", "-5"), ("UTC", "IST-5:30", "+5.5"), ("EST5", "EST5", None)]
+)
+def test_sqlite_from_another_time_zone_is_refused_before_it_leaks_a_later_value(tmp_path, writer, reader, shift):
+    def in_zone(zone, action):
+        try:
+            with pytest.MonkeyPatch.context() as patch:
+                patch.setenv("TZ", zone)
+                time.tzset()
+                return action()
+        finally:
+            time.tzset()
+
+    def read():
+        return scores(TrainingLookup(view(tmp_path), Timing()), (1, 7), (2, 7))
+
+    in_zone(writer, lambda: repo(tmp_path, [(user, 10 * user + hour, hour) for user in (1, 2) for hour in range(10)]))
+    if shift:
+        with pytest.raises(FeastError, match=re.escape(f"gives times {shift} hours from those of its history")):
+            in_zone(reader, read)
+    else:
+        assert in_zone(reader, read) == [17, 27]
+
+
+def test_a_store_that_hangs_is_an_outage_for_the_daemon(tmp_path, monkeypatch):
+    repo(tmp_path, [(1, 10, 0)])
+    users, released = view(tmp_path), threading.Event()
+    monkeypatch.setattr("featurestore.lookup.HANGING_S", 0.01)
+    monkeypatch.setattr(users._store.provider, "online_read", lambda *_: released.wait())
+    with pytest.raises(FeastUnavailableError, match="did not answer in time"):
+        TrainingLookup(users, Timing())
+    released.set()
 
 
 def test_values_outlive_the_cache_for_a_backlog_and_not_for_new_events(tmp_path, monkeypatch):

@@ -1,11 +1,15 @@
 """`freshrank check` on events that are wrong in ways that the daemon would only show later."""
 
+from contextlib import closing
+
 import pyarrow.compute as pc
 import pytest
+from kafka import KafkaAdminClient
+from kafka.admin import ACL, ACLOperation, ACLPermissionType, ResourcePattern, ResourceType
 
 from ops.check import check
-from tests.support.broker import free_port
-from tests.support.deployment import minutes
+from tests.support.broker import SASL_PASSWORD, SASL_USER, free_port
+from tests.support.deployment import Deployment, minutes, wait_until
 from tests.support.project import MINUTE
 
 
@@ -40,3 +44,14 @@ def test_the_other_parts_are_tried_without_a_broker(project):
     assert found.pop("broker").startswith("FAILED cannot connect")
     assert {text.split()[0] for text in found.values()} == {"ok"}
     assert not [path for path in (project.folder / "state").rglob("*") if path.is_file()]
+
+
+def test_a_topic_that_may_be_read_but_not_written_is_found(secure_broker, tmp_path):
+    with closing(Deployment(tmp_path, secure_broker)) as deployment:
+        deployment.kafka.create_topic(topic := deployment.topics["publish"])
+        deployment.change(kafka={**secure_broker.secure_settings, "sasl_plain_password": SASL_PASSWORD})
+        assert f"{topic} can be written" in findings(deployment)["topics"]
+        pattern = ResourcePattern(ResourceType.TOPIC, topic)
+        with closing(KafkaAdminClient(bootstrap_servers=secure_broker.address)) as admin:
+            admin.create_acls([ACL(f"User:{SASL_USER}", "*", ACLOperation.READ, ACLPermissionType.ALLOW, pattern)])
+        wait_until(lambda: f"does not allow writing to the topic '{topic}'" in findings(deployment)["topics"])

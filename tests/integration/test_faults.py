@@ -19,7 +19,7 @@ from ops.simulator import Shop
 from streamer import daemon as daemon_module
 from streamer.errors import UserError
 from streamer.ranker import Ranker
-from tests.support.deployment import minutes, wait_until
+from tests.support.deployment import minutes, partition_of, wait_until
 from tests.support.project import counts_of, outcome
 
 
@@ -217,6 +217,30 @@ def test_retention_has_deleted_the_saved_offsets(deployment, real_broker, logs):
     with pytest.raises(UserError, match=rf"offsets {saved} to {saved + 99} of partition 0 .* --skip-lost"):
         deployment.once()
     assert counts_of(deployment.drain(skip_lost=True))["impressions"] == len(logs[0]) - 100
+
+
+@pytest.mark.parametrize("how", ["first run", "warm start", "skip-lost", "replay"])
+def test_impressions_whose_clicks_retention_has_deleted_are_not_negatives(deployment, real_broker, logs, how):
+    deployment.send(*minutes(logs, 0, 2))
+    if how == "skip-lost":
+        deployment.once()
+    elif how == "warm start":
+        deployment.replay(*minutes(logs, 0, 2), "--save-state", deployment.folder / "state")
+    deployment.send(*minutes(logs, 2))
+    gone = sum(partition_of(click) == 1 for click in minutes(logs, 0, 12)[1].to_pylist())
+    with admin_of(real_broker) as admin:
+        admin.delete_records({TopicPartition(deployment.topics["clicks"], 1): gone})
+
+    if how == "replay":
+        labels = deployment.replay(None, None)[1]["label"].to_pylist()
+        trained, positives = len(labels), sum(labels)
+    else:
+        counts = counts_of(deployment.drain(skip_lost=how == "skip-lost"))
+        trained, positives = counts["trained"], counts["positives"]
+
+    first_ms = next(c["ts"] for c in minutes(logs, 12)[1].to_pylist() if partition_of(c) == 1)
+    whole = [event["impression_id"] for event in logs[0].to_pylist() if event["ts"] >= first_ms]
+    assert (trained, positives) == (len(whole), len({*whole} & {*logs[1]["impression_id"].to_pylist()}))
 
 
 def test_a_second_daemon_on_the_same_state_is_refused(deployment, logs, unbroken):

@@ -192,15 +192,8 @@ def test_the_demo_shows_the_fresh_model_ahead(broker, tmp_path, embedded):
     if not (embedded or broker.is_real):
         pytest.skip("there is no other broker than the embedded one")
     (tmp_path / "models.py").write_text("raise SystemExit('the wrong models')")
-    command = [
-        sys.executable,
-        "-m",
-        "ops",
-        "demo",
-        "--seconds",
-        "0",
-        *([] if embedded else ["--kafka", broker.address]),
-    ]
-    last_line = succeed(subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)).stdout.splitlines()[-1]
-    fresh, frozen = (float(word) for word in last_line.split() if word.startswith("0."))
+    command = [sys.executable, "-m", "ops", "demo", "--seconds=0", *([] if embedded else ["--kafka", broker.address])]
+    done = succeed(subprocess.run(command, capture_output=True, text=True, cwd=tmp_path))
+    assert "INFO" not in done.stderr
+    fresh, frozen = (float(word) for word in done.stdout.splitlines()[-1].split() if word.startswith("0."))
     assert fresh > frozen + 0.05

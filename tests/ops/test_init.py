@@ -30,6 +30,7 @@ def test_two_files_with_fields_that_give_the_label_away(project, capsys):
         "basket": pa.array(noise.astype(str), mask=~(CLICKED & (noise < 0.2))),
         "is_like": noise < 0.01,
         "past_clicks": noise * 9 + 1,
+        "year": (1950 + noise * 75).astype(int),
         "a: b\n#": noise < 0.5,
         "no": noise < 0.3,
         "odd\n# name": noise < 0.6,
@@ -45,6 +46,7 @@ def test_two_files_with_fields_that_give_the_label_away(project, capsys):
     )
     assert settings["features"] == FEATURES | {
         "past_clicks": "numeric",
+        "year": "categorical",
         "no": "categorical",
         "odd\n# name": "categorical",
     }

@@ -4,6 +4,8 @@ import json
 import random
 import re
 import socket
+import subprocess
+import sys
 import threading
 from contextlib import ExitStack, contextmanager
 
@@ -11,6 +13,7 @@ import httpx
 import pytest
 
 from ops.monitor import monitor
+from ops.prometheus import process_metrics
 from ops.server import server_app
 from ops.web import http_server, listen, url_of
 from streamer.config.file import load_config
@@ -21,6 +24,7 @@ from streamer.serving.request import Request
 from tests.support.broker import free_port
 from tests.support.deployment import wait_until
 from tests.support.project import Project, shop_logs
+from tests.support.shapes import BY_SLATE, as_slates, slate_logs, write_lines
 from tests.support.stored import store_version
 
 GOOD = {"context": {"user_id": 1}, "items": [{"item_id": n, "price": 3, "tags": [n]} for n in range(5)]}
@@ -138,6 +142,30 @@ def test_an_item_is_read_as_an_element_of_a_slate(project, tmp_path):
         (ranked,) = ranker.rank({"price": 3}, [{"item_id": 1, "device": "phone", "price": None}])["items"]
     assert ranked["score"] == pytest.approx(logged[0], abs=1e-6)
     assert ranked["score"] != pytest.approx(logged[1], abs=1e-6)
+
+
+def test_a_replays_state_is_served_without_a_broker_and_as_for_the_first_place(tmp_path):
+    project, (flat, clicks) = Project(tmp_path, **BY_SLATE, features={"_position": "categorical"}), slate_logs()
+    project.replay(write_lines(tmp_path / "slates.jsonl", as_slates(flat)), clicks, "--save-state", tmp_path / "state")
+    with Ranker(project.path) as ranker:
+        assert ranker.wait(timeout_s=60) == 1
+        unplaced, first, last = (
+            ranker.rank(place, GOOD["items"]) for place in ({}, {"_position": 1}, {"_position": 4})
+        )
+        assert not ranker.status().alarms
+    assert unplaced == first != last
+
+
+def test_the_memory_metric_counts_the_readers_own_children():
+    def memory_bytes():
+        return next(m.samples[0].value for m in process_metrics((), ()) if m.name == "freshrank_memory_bytes")
+
+    alone, hoard = memory_bytes(), "import sys; held = b'x' * 2**29; print(flush=True); sys.stdin.read()"
+    with subprocess.Popen(
+        ["sh", "-c", '"$0" -c "$1"; true', sys.executable, hoard], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    ) as child:
+        child.stdout.readline()
+        assert memory_bytes() > alone + 2**28
 
 
 @pytest.mark.parametrize(

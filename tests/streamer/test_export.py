@@ -10,6 +10,7 @@ from streamer.events import Events
 from streamer.export import export_ids, export_samples
 from streamer.loop import Loop
 from tests.support.project import shop_logs
+from tests.support.shapes import BY_KIND, BY_SLATE, as_slates, in_one_log, slate_logs, write_lines
 from tests.support.stored import store_version
 
 LOGS = shop_logs(minutes=8)
@@ -48,6 +49,19 @@ def test_ids_and_samples_give_the_embeddings_that_the_model_scores_with(project,
     assert done.returncode == 0, done.stderr
     assert column(out, "known").tolist() == [True] * 50 + [False]
     assert np.array_equal(column(out, "embedding"), [*matrices[:, fields.index("item_id")], np.zeros(16)])
+
+
+def test_samples_are_read_in_the_shape_that_the_config_gives(project, loop):
+    (flat, clicks), out = slate_logs(minutes=1), project.folder / "out.parquet"
+    export_samples(project.config, None, str(project.files(flat, clicks)[0]), out)
+    expected = column(out, "embeddings")
+    project.change(**BY_KIND)
+    project.change(**BY_SLATE, clicks={"key": ["shown_as", "item_id"]})
+    export_samples(
+        project.config, None, write_lines(project.folder / "e.jsonl", in_one_log(as_slates(flat), clicks)), out
+    )
+    assert np.array_equal(column(out, "embeddings"), expected)
+    assert column(out, "position").tolist() == [1, 2, 3, 4] * (len(flat) // 4)
 
 
 def test_a_wrong_field_version_or_value_is_named(project, loop):

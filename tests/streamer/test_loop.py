@@ -206,3 +206,18 @@ def test_a_network_of_the_users_own_even_from_a_file_named_models(project):
     loop = project.train(*shop_logs())
     assert loop.live.model.network.gain == 0.5
     assert loop.summary()["served"]["auc"] > 0.55
+
+
+def test_a_network_with_dropout_ends_alike_after_a_restart(project):
+    (project.folder / "noisy.py").write_text(
+        "from torch import nn\n"
+        "class Net(nn.Dropout):\n"
+        "    def __init__(self, shape): super().__init__()\n"
+        "    def forward(self, embeddings, weights): return super().forward(weights).sum(1)\n"
+    )
+    project.change(model={"name": "noisy:Net"})
+    logs, loop = shop_logs(minutes=6), Loop(project.config)
+    for stretch in by_minute(project.stretches(*logs)):
+        loop.advance(stretch)
+        loop = saved_and_restored(loop, project.config, project.folder)
+    assert loop.final_summary()["model_digest"] == project.backtest(*logs)["model_digest"]

@@ -41,6 +41,13 @@ def test_a_secret_is_hidden_in_the_config_and_in_any_process_that_gets_it(projec
     assert [line.split("WARNING ")[1] for line in capsys.readouterr().err.splitlines()] == ["refused: ***"] * 2
 
 
+@pytest.mark.parametrize("key", ["state", "model.start_from"])
+def test_a_password_in_a_url_is_not_in_the_configs_text(project, key):
+    config = load_config(project.path, [f"{key}=sftp://ada:sesame@files.example/state?token=sesame"])
+    assert "sesame" not in repr(config) + config.model_dump_json()
+    assert "ada:sesame@" in f"{config.state}{config.model.start_from}"
+
+
 def test_errors_of_other_libraries_lose_their_secrets(project, monkeypatch):
     def fail(config):
         Store("memory://me:in-the-url@bucket")

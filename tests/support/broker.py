@@ -140,6 +140,9 @@ class JavaBroker(Broker):
         jaas = "listener.name.sasl_ssl.{}.sasl.jaas.config"
         security = "org.apache.kafka.common.security"
         settings |= {
+            "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+            "allow.everyone.if.no.acl.found": "true",
+            "super.users": "User:ANONYMOUS",
             "ssl.keystore.type": "PEM",
             "ssl.keystore.location": key,
             "sasl.enabled.mechanisms": "PLAIN,SCRAM-SHA-512",
