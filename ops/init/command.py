@@ -12,12 +12,15 @@ import yaml
 from ops.init.guesses import MOST_CLICKS, MOST_IMPRESSIONS, Draft, draft_config
 from ops.init.sample import Sample
 from streamer.backtest.span import ALL_TIME
-from streamer.config.file import build_config
+from streamer.config.file import build_config, key_path
 from streamer.config.settings import Config
 from streamer.errors import UserError
 from streamer.files.log_file import LogFile, open_database
 
 _ORDER = ("kafka", "impressions", "clicks", "join", "user", "item", "features", "model", "publish")
+_FOR_THE_DAEMON = """\
+# For the daemon, also give `impressions` and `clicks` a `topic`, and add:
+# kafka: {bootstrap_servers: localhost:9092}"""
 
 
 def init(arguments: Namespace) -> str:
@@ -59,11 +62,16 @@ def _given(arguments: Namespace) -> dict[str, Any]:
     for override in arguments.set:
         name, equals, value = override.partition("=")
         try:
-            given[name] = yaml.load(value, yaml.BaseLoader) if equals else None
+            setting: Any = yaml.load(value, yaml.BaseLoader) if equals else None
         except yaml.YAMLError:
-            given[name] = value
-        if not given[name]:
+            setting = value
+        if not setting:
             raise UserError(f"--set takes key=value, such as user=visitor_id, not {override!r}")
+        path = key_path(name)
+        holder, name = given, ".".join(path[:2])
+        for key in path[2:]:
+            holder, name = holder.setdefault(name, {}), key
+        holder[name] = setting
     return given
 
 
@@ -95,7 +103,9 @@ def _as_yaml(draft: Draft) -> str:
             lines += ["features: {}", *entries]
         elif entries:
             lines += [f"{name}:", *entries] if entries[0].startswith(" ") else entries
-    return "\n".join([*lines, ""])
+    return "\n".join(
+        [*lines, *([] if sections["kafka"] or "impressions.label" in draft.settings else [_FOR_THE_DAEMON]), ""]
+    )
 
 
 def _line(key: str, value: Any, note: str | None, indent: bool) -> str:

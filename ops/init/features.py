@@ -29,18 +29,21 @@ class Feature(NamedTuple):
 
 
 def guess_feature(sample: Sample, name: str, labels: np.ndarray) -> Feature:
-    distinct, filled = sample.distinct[name], int(np.count_nonzero(sample.ids[name]))
+    distinct, filled = sample.distinct[name], sample.filled(name)
     kind = _kind(sample, name)
-    note = f"{distinct:,} values" + (f", in {filled / len(sample):.0%} of the events" if filled < len(sample) else "")
+    note = f"{distinct:,} values" + (f", in {filled:.0%} of the events" if filled < 1 else "")
     if leak := _leak(sample, name, kind, labels):
         return Feature(kind, f"may give the label away: {leak}", left_out=True, leaks=True)
-    if distinct < 2 and filled in (0, len(sample)):
+    if distinct < 2 and filled in (0, 1):
         return Feature(kind, "it never changes", left_out=True)
     if time_formats(sample, name):
         return Feature(kind, "a time; log an age or an hour instead", left_out=True)
     names_an_event = has_word(name, "impression|request|req|event|trace") and has_word(name, "u?u?id")
-    if names_an_event or (kind == "categorical" and distinct > 0.9 * filled >= 0.5 * len(sample)):
+    events = sample.slates.get(name, len(sample))
+    if names_an_event or (kind == "categorical" and distinct > 0.9 * filled * events >= 0.5 * events):
         return Feature(kind, "it hardly ever repeats", left_out=True)
+    if has_word(name, "position|pos|slot|rank"):
+        return Feature(kind, "if the ranking decides it, give all items of a request the same, such as 1")
     return Feature(kind, note)
 
 

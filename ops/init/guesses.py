@@ -14,7 +14,7 @@ from streamer.decoding.layout import YES
 from streamer.errors import UserError, suggestion
 
 MOST_IMPRESSIONS, MOST_CLICKS = 200_000, 1_000_000
-_USER_WORDS = "user|uid|customer|visitor|member|account|viewer|shopper|client|person|cookie"
+_USER_WORDS = "user|uid|customer|visitor|member|account|viewer|shopper|client|person|cookie|anon(ymous)?"
 _TICKS = ("1m", 60_000), ("10m", 600_000), ("1h", 3_600_000)
 
 
@@ -46,7 +46,8 @@ def draft_config(shown: Sample, clicks: Sample | None, given: dict[str, Any]) ->
     if clicks is None:
         if not (label := draft.guess("impressions.label", shape.guess_label(shown), "1 for a click")):
             raise UserError(
-                f"give --clicks, or name the column that says which were clicked with --label. {_found(shown)}"
+                "give --clicks, or name the column that says which were clicked with --label. If the log holds both "
+                "kinds of event, add --set impressions.where.FIELD=VALUE and the same for clicks. " + _found(shown)
             )
         labels = shape.is_among(shown, _known(shown, label), YES)
         draft.guess("join.window", "1s", "how long after an impression its label would be known")
@@ -131,6 +132,7 @@ def _features(draft: Draft, shown: Sample, labels: np.ndarray) -> None:
     roles = {"user": _USER_WORDS, "item": shape.ITEM_WORDS}
     for role, words in roles.items():
         named = [name for name in shown.named(words, varied) if name != draft.settings.get("user")]
+        named.sort(key=lambda name: shown.filled(name) < 0.9)  # an id that only those who log in have comes last
         draft.guess(role, next(iter(shown.named("u?id", named) or named), None))
     for role in roles:
         taken = [draft.settings.get(each) for each in roles]

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import duckdb
@@ -22,6 +22,7 @@ _NUMBER_SAMPLE = 5000
 @dataclass(frozen=True)
 class Sample:
     columns: dict[str, pa.Array]
+    slates: dict[str, int] = field(default_factory=dict)  # how many there are, for each field that their items share
 
     @classmethod
     def of(cls, log: LogFile, database: duckdb.DuckDBPyConnection, rows: int, header: Sequence[str] = ()) -> "Sample":
@@ -50,6 +51,9 @@ class Sample:
     @cached_property
     def distinct(self) -> dict[str, int]:
         return {name: len(np.unique(ids[ids != 0])) for name, ids in self.ids.items()}
+
+    def filled(self, name: str) -> float:
+        return np.count_nonzero(self.ids[name]) / len(self)
 
     def texts(self, name: str) -> pa.Array:
         """Some of a field's values, with none missing."""

@@ -18,6 +18,14 @@ from streamer.units import now_ms
 ITEM_WORDS = "item|video|product|article|ad|movie|song|track|sku|content|doc|news|post|listing|offer|creative|candidate"
 LISTS = r"^\s*\[|^[^\s,|;]+(\s*[|;,]\s*[^\s,|;]+)+$"
 _TIME_WORDS = "time|timestamp|ts|date|datetime|at|when|hour|ms"
+_ARRIVAL_WORDS = "ingest|receiv|sent|insert|collect|load|process|updat"
+# The likeliest first. A list that was viewed is an impression, where a product that was viewed may follow a click.
+_SHOWN_WORDS = (
+    ["impressions?|imp"],
+    ["shown?|display(ed)?|exposure|served?|recommendations?|slate"],
+    ["view(ed)?", "list"],
+    ["view(ed)?"],
+)
 _YEAR_2000_MS = 946_684_800_000
 _FORMATS = [
     *(f"{day} {time}" for day in ("%d.%m.%Y", "%d/%m/%Y", "%m/%d/%Y") for time in ("%H:%M:%S", "%H:%M:%S.%g", "%H:%M")),
@@ -29,9 +37,10 @@ def guess_kinds_of_event(sample: Sample) -> tuple[str, list[str], list[str]] | N
     """The field that tells impressions from clicks, and its values for each."""
     for name in (name for name, count in sample.distinct.items() if 2 <= count <= 30):
         values = sorted(pc.unique(sample.columns[name]).drop_null().to_pylist())
-        clicks = [value for value in values if has_word(value, "click(s|ed)?|tap")]
-        for words in ("impressions?|imp", "shown?|display|exposure|served?|recommendations?|slate", "view"):
-            if clicks and (shown := [value for value in values if has_word(value, words) and value not in clicks]):
+        clicks = [value for value in values if has_word(value, "click(s|ed)?|tap(ped)?|select(ed)?")]
+        for words in _SHOWN_WORDS:
+            shown = [value for value in values if all(has_word(value, each) for each in words) and value not in clicks]
+            if clicks and shown:
                 return name, shown, clicks
     return None
 
@@ -61,11 +70,13 @@ def spread(sample: Sample, slate: str, item: str | None, most_rows: int) -> Samp
     lists = split_lists(sample.columns[slate])
     rows, elements = pc.list_parent_indices(lists)[:most_rows], lists.flatten()[:most_rows]
     columns = {name: values.take(rows) for name, values in sample.columns.items() if name != slate}
+    slates = dict.fromkeys(columns, len(pc.unique(rows)))
     if item:
-        return Sample({**columns, item: elements})
+        return Sample({**columns, item: elements}, slates)
     names = usable_names(sorted(field_names(elements[:2000].drop_null().to_pylist())))
     own = named_columns(parse_messages(elements.cast(pa.large_binary()), names), names) if names else {}
-    return Sample(columns | {f"{slate}.{name}" if name in columns else name: values for name, values in own.items()})
+    own = {f"{slate}.{name}" if name in columns else name: values for name, values in own.items()}
+    return Sample(columns | own, slates)
 
 
 def read_times(values: pa.Array, time_format: str | None) -> np.ndarray:
@@ -98,7 +109,7 @@ def guess_time(sample: Sample, stream: str, given: str | None = None) -> tuple[s
 
     def rank(name: str) -> tuple[bool, float]:
         ms = read_times(sample.columns[name], candidates[name][0])
-        is_own = stream == "clicks" or not re.search("click|ingest|receiv|load|process|updat|end", name.lower())
+        is_own = not re.search(_ARRIVAL_WORDS + ("" if stream == "clicks" else "|click|end"), name.lower())
         return is_own and (ms >= 0).mean() > 0.9, float(ms[ms >= 0].mean())
 
     name = max(candidates, key=rank)

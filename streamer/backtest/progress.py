@@ -20,7 +20,7 @@ class Progress:
         now = time.monotonic()
         self._began = self._began or now
         self._done += work
-        if now - self._shown_at >= EVERY_S and self._done > work:
+        if now - self._shown_at >= EVERY_S and work < self._done < self._runs * impressions:
             share, self._shown_at = self._done / (self._runs * impressions), now
             left = roughly(1000 * max((now - self._began) * (1 - share) / share, 2))
             log.info("replayed %.0f%% of %s impressions; about %s left", 100 * share, f"{impressions:,}", left)

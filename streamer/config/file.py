@@ -103,12 +103,18 @@ def _parse(text: bytes | str, origin: str) -> Any:
         raise UserError(f"{origin} is nested too deeply") from None
 
 
+def key_path(name: str) -> list[str]:
+    """The steps to a setting. Where the last is the name of a field, that may have dots of its own."""
+    if by_field := re.fullmatch(r"(features|feast\.entities|(?:impressions|clicks)\.where)\.(.+)", name, re.DOTALL):
+        return [*by_field[1].split("."), by_field[2]]
+    return name.split(".", -1 if name.startswith("state_options.") else 1)
+
+
 def _override(settings: dict[str, Any], override: str) -> None:
     name, equals, value = override.partition("=")
     if not equals or not name:
         raise UserError(f"--set takes key=value, such as model.name=fm, not {override!r}")
-    # No setting is deeper than this, so a feature's name may have dots of its own.
-    *sections, key = name.split(".", 2 if name.startswith("feast.entities.") else 1)
+    *sections, key = key_path(name)
     for section in sections:
         settings[section] = inner = settings.get(section) or {}
         if not isinstance(inner, dict):

@@ -64,6 +64,30 @@ def test_slates_and_clicks_in_one_file(project):
     assert (counts["trained"], counts["positives"]) == (len(flat), len(clicks))
 
 
+@pytest.mark.parametrize("given", [(), ("--set", "impressions.where.event=List Viewed")])
+def test_an_analytics_log_with_anonymous_visitors_and_other_events(project, given):
+    flat, clicks = slate_logs(minutes=6)
+
+    def track(event, ts, user, **properties):
+        who = {"anonymousId": f"a{user}", "userId": f"u{user}" if user % 3 == 0 else None}
+        return {"event": event, "timestamp": ts, "receivedAt": ts + 900, **who, "properties": properties}
+
+    log = [
+        track("List Viewed", s["ts"], s["user_id"], rec=s["impression_id"], items=s["items"]) for s in as_slates(flat)
+    ]
+    for click in clicks.to_pylist():
+        log += [
+            track(name, click["ts"], 1, rec=click["impression_id"], item_id=click["item_id"])
+            for name in ("Product Clicked", "Product Viewed")
+        ]
+    settings, counts = init(project, write_lines(project.folder / "e.jsonl", log), None, *given)
+
+    assert (settings["user"], settings["clicks"]["time"]) == ("anonymousId", "timestamp")
+    assert settings["impressions"]["where"] == {"event": "List Viewed"}
+    assert "properties.rec" not in settings["features"]
+    assert (counts["trained"], counts["positives"]) == (len(flat), len(clicks))
+
+
 def test_slates_of_ids(project):
     flat, clicks = slate_logs(minutes=6)
     slates = [{**slate, "items": [item["item_id"] for item in slate["items"]]} for slate in as_slates(flat)]

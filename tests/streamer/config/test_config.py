@@ -88,3 +88,9 @@ def test_names_and_secrets_stay_text(project, monkeypatch):
     config = load_config(project.path, ["features={no: multi, 007: numeric}", "kafka.sasl_plain_password=${PASSWORD}"])
     assert config.features == {"no": "multi", "007": "numeric"}
     assert config.kafka["sasl_plain_password"].get_secret_value() == "0123: [x"
+
+
+def test_set_reaches_into_where_and_into_the_stores_options(project):
+    config = load_config(project.path, ["clicks.where.event.kind=tap", "state_options.client_kwargs.region_name=north"])
+    assert config.clicks.where == {"event.kind": ("tap",)}
+    assert config.state_options == {"client_kwargs": {"region_name": "north"}}
