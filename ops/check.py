@@ -68,7 +68,7 @@ def _store(config: Config) -> str:
     if snapshot := load_snapshot(store):
         require_fit(snapshot, config)
     state = "a snapshot that fits the config" if snapshot else "no snapshot"
-    return f"{store.url} can be written; it has {state}, and {len(Versions(store).numbers())} versions"
+    return f"{store.url} can be written; it has {state}; versions: {len(Versions(store).numbers())}"
 
 
 def _refuses_a_second(store: Store, name: str) -> bool:
@@ -102,4 +102,4 @@ def _topics(config: Config) -> str:
     for topic in (config.publish.topic, config.rejects.topic):
         kafka.require_write_access(topic)
         notes.append(f"{topic} can be written" if topic in existing else f"{topic} will be created")
-    return "; ".join(notes)
+    return "; ".join(dict.fromkeys(notes))

@@ -5,13 +5,13 @@ from typing import ClassVar
 
 from streamer.logs import log
 
-# Each has a metric that is 0 until it is raised, and an entry in docs/operations.md.
+# Each has a metric that is 0 until it is raised, and an entry in docs/runbook.md.
 DAEMON_ALARMS = (
-    *("clicks_lost", "recent_clicks_lost", "gate_shut", "worse_than_constant"),
+    *("clicks_lost", "recent_clicks_lost", "gate_shut", "worse_than_constant", "features_absent"),
     *("time_stands_still", "impressions_partition_silent", "clicks_partition_silent"),
     *("kafka_down", "feast_down", "snapshots_fail", "publishing_fails", "reset_fails"),
 )
-SERVER_ALARMS = ("kafka_down", "feast_down", "version_unreadable")
+SERVER_ALARMS = ("kafka_down", "feast_down", "version_unreadable", "features_absent")
 
 
 class Alarms:

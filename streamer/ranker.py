@@ -14,6 +14,7 @@ from models.networks import plug_in
 from streamer.alarms import Alarms
 from streamer.config.file import load_config
 from streamer.config.settings import POSITION, Config
+from streamer.decoding.absence import Absence
 from streamer.errors import NoVersionError
 from streamer.kafka.version_topic import VersionTopic
 from streamer.metrics import sigmoid
@@ -47,6 +48,7 @@ class Ranker:
         topic = VersionTopic(self._config) if self._config.kafka else None
         self._encoders: dict[str, RequestEncoder] = {}
         self._alarms = Alarms()
+        self._absence = Absence(self._alarms, self._config.impressions.optional, "items to rank")
         self._subscriber = Subscriber(versions, topic, chosen, self._prepare)
 
     def __enter__(self) -> Self:
@@ -147,6 +149,8 @@ class Ranker:
             with self._subscriber.lock:
                 serving = self._serving()
                 if serving.live.schema.features == schema.features:
+                    if not encoded.outage:
+                        self._absence.watch(schema.features, encoded.samples)
                     return serving, encoded, sigmoid(serving.live.score(encoded.samples)[1])
 
     def _prepare(self, manifest: Manifest) -> None:

@@ -14,6 +14,7 @@ from models.group import ALONE, Group
 from streamer.alarms import Alarms
 from streamer.config.settings import Config
 from streamer.counts import Counts
+from streamer.decoding.absence import Absence
 from streamer.decoding.decoder import Block, Decoder, Reject
 from streamer.decoding.probation import Probation
 from streamer.errors import UnavailableError
@@ -79,6 +80,7 @@ class Intake:
         if state:
             self._timeline.restore(state["timeline"], keep_timers=mode is Mode.ONCE)
         self._seen = Seen.from_state(state["seen"]) if state and state.get("seen") else None
+        self._absence = Absence(self._alarms, config.impressions.optional, "impressions")
         self._probations = {}
         for name, stream in config.streams.items():
             fields = decoders[name].fields
@@ -165,6 +167,8 @@ class Intake:
         self._counts.update(dict.fromkeys([block.stream, f"rejected_{block.stream}"], len(rejects)))
         self._probations[block.stream].watch(block, rejects)
         self._probations[block.stream].judge(caught_up=not any(self._source.backlog()[block.stream]), last_chance=False)
+        if block.stream == "impressions":
+            self._absence.watch(self._config.kinds, events.samples)
         if rejects:
             self._patiently(self._source.reject, rejects, "kafka_down")
         due_ms, news = self._timeline.clocks[block.stream].stamp(partitions, events.time_ms, leading)

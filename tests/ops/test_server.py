@@ -156,6 +156,17 @@ def test_a_replays_state_is_served_without_a_broker_and_as_for_the_first_place(t
     assert unplaced == first != last
 
 
+def test_a_feature_that_no_request_has_raises_an_alarm_until_one_does(project):
+    with Ranker(load_config(project.path, ["impressions.optional=[segment, category]"])) as ranker:
+        ranker.wait(timeout_s=60)
+        for _ in range(5):
+            assert "features_absent" not in ranker.status().alarms
+            ranker.rank({"userId": 1}, GOOD["items"] * 400)
+        assert ranker.status().alarms["features_absent"] == "none of the last 10,000 items to rank has user_id"
+        ranker.rank(**GOOD)
+        assert "features_absent" not in ranker.status().alarms
+
+
 def test_the_memory_metric_counts_the_readers_own_children():
     def memory_bytes():
         return next(m.samples[0].value for m in process_metrics((), ()) if m.name == "freshrank_memory_bytes")

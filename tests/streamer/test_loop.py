@@ -120,6 +120,14 @@ def test_fifteen_minutes_without_clicks_do_not_teach_that_nobody_clicks(project,
     assert quality_between(served_logits(project, *logs), T0 + 35 * MINUTE)["calibration"] == pytest.approx(1, abs=0.15)
 
 
+def test_a_feature_that_stops_coming_raises_an_alarm(project, monkeypatch, caplog):
+    monkeypatch.setattr("streamer.backtest.file_source.BLOCK_ROWS", 1000)
+    impressions, clicks = shop_logs(minutes=6, per_minute=3000)
+    prices = pc.if_else(pc.less(impressions["ts"], T0 + MINUTE), impressions["price"], None)
+    assert "features_absent" in project.backtest(impressions.set_column(7, "price", prices), clicks)["alarms"]
+    assert "impressions has price" in caplog.text
+
+
 def test_extreme_numbers_and_ticks_with_one_label_leave_the_model_finite(project):
     project.change(features={"price": "scaled", "size": "numeric"})
     impressions, _ = shop_logs(minutes=10)
