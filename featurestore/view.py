@@ -12,6 +12,7 @@ from datetime import UTC, datetime
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import pyarrow as pa
@@ -29,12 +30,16 @@ _ONLINE_BATCH = 2000
 
 
 def import_feast_lightly() -> None:
-    """For a process that has no use for torch. Feast would import it, which takes a second and 300 MB."""
-    if "torch" not in sys.modules:
-        sys.modules["torch"] = None  # type: ignore[assignment]
-        try:
+    """For freshrank's own processes, where no code of the user's builds Feast objects.
+
+    Feast would import torch, for a second and 300 MB, and spend another second on adding type checks to its classes.
+    """
+    lacks_torch = sys.modules.setdefault("torch", None) is None  # type: ignore[arg-type]
+    try:
+        with patch("typeguard.typechecked", lambda target: target):
             import feast  # noqa: F401
-        finally:
+    finally:
+        if lacks_torch:
             del sys.modules["torch"]
 
 

@@ -1,6 +1,8 @@
 """The entry point, for `freshrank` and for `python -m ops`."""
 
+import atexit
 import gc
+import os
 import sys
 from importlib.util import find_spec
 from pathlib import Path
@@ -20,7 +22,10 @@ def main() -> None:
     from ops import cli
 
     cli.main()
-    gc.freeze()  # or the interpreter would spend a second on them again as it exits
+    # Taking those libraries apart again would add half a second to every command.
+    atexit._run_exitfuncs()
+    sys.stdout.flush()
+    os._exit(0)
 
 
 if __name__ == "__main__":

@@ -13,6 +13,7 @@ from fastapi_offline import FastAPIOffline
 from prometheus_client import CollectorRegistry, Counter, Histogram, Metric
 from pydantic_core import to_json
 
+from featurestore.view import import_feast_lightly
 from models.config import TrainConfig
 from models.host import prepare_host
 from ops import __version__
@@ -43,6 +44,8 @@ _REFUSALS = {
 def serve(config: Config) -> None:
     """Until SIGTERM or SIGINT. Requests that are under way get their answers."""
     prepare_host(TrainConfig(threads=config.serve.threads))
+    if config.feast:
+        import_feast_lightly()
     with listen(config.serve, "serve") as listener, Ranker(config) as ranker:
         server = http_server(server_app(ranker, config))
         # uvicorn raises the signal again once it has stopped, which would turn a clean exit into a failure.

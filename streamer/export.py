@@ -15,6 +15,7 @@ import pyarrow.parquet as pq
 import torch
 
 from featurestore.lookup import OfflineLookup
+from featurestore.view import import_feast_lightly
 from models.networks import plug_in
 from streamer.config.settings import Config
 from streamer.config.types import Kind
@@ -65,6 +66,8 @@ def export_ids(config: Config, number: int | None, location: str, field: str, ou
 def export_samples(config: Config, number: int | None, location: str, out: Path) -> int:
     """A fields x dim matrix for each impression. Feast's features are as of its time, or of now if it has none."""
     live, time = _load(config, number), config.impressions.time
+    if config.feast:
+        import_feast_lightly()
     encoder = Encoder(live.schema.features, config.feast, OfflineLookup)
     fields = stream_fields(config, "impressions", encoder.fields)
     optional = *config.impressions.optional, *(name for name in fields if name not in encoder.fields)

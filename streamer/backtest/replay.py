@@ -19,7 +19,6 @@ from streamer.files.logs import Logs
 from streamer.intake.background import BackgroundReader
 from streamer.intake.seen import handed_over
 from streamer.state.ownership import own
-from streamer.state.publisher import store_version
 from streamer.state.snapshots import complete_snapshots, last_number, save_snapshot, snapshot_of
 from streamer.state.store import Store
 from streamer.state.versions import Versions
@@ -91,6 +90,8 @@ def _require_empty(plan: Plan) -> Store:
 
 
 def _save_state(plan: Plan, loop: "Loop", intake: dict[str, Any]) -> None:
+    from streamer.state.publisher import store_version  # it imports the Kafka client
+
     config, group, store = plan.main.config, loop.group, _require_empty(plan)
     with nullcontext() if group.rank else own(store):
         number = group.first(last_number(store) + 1)

@@ -5,7 +5,6 @@ from itertools import pairwise
 from typing import Protocol
 
 import numpy as np
-from river import linear_model, optim
 
 from models.keymap import ABSENT
 from models.samples import Samples
@@ -77,6 +76,8 @@ class Logistic:
     """river's logistic regression, on the same features without live rates."""
 
     def __init__(self, schema: Schema, rate: float = 0.1) -> None:
+        from river import linear_model, optim  # it takes a second, which other replays need not spend
+
         self._fields, self._scaled = len(schema.features), schema.architecture.shape.scaled
         self._model = linear_model.LogisticRegression(optim.AdaGrad(rate))
 

@@ -5,6 +5,7 @@ import pickle
 import queue
 import threading
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 from multiprocessing.connection import Connection
@@ -12,7 +13,7 @@ from typing import Any, Generic, Self, TypeVar
 
 from streamer.intake.child import Child, as_sendable
 
-_STRETCHES_AHEAD = 4
+_STRETCHES_AHEAD = 3
 
 T = TypeVar("T")
 Producer = Callable[[Callable[[], bool]], Iterator[T]]
@@ -22,12 +23,14 @@ class BackgroundReader(Generic[T]):
     """Iterates over `produce(stopping)`, which must be picklable. It starts at once, while the caller loads torch."""
 
     def __init__(self, produce: Producer[T]) -> None:
-        self._child = Child(partial(_serve, produce))
+        self._child, self._receiver = Child(partial(_serve, produce)), ThreadPoolExecutor(1)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._child.kill()
+        self._receiver.shutdown()
         self._child.close()
 
     def stop(self) -> None:
@@ -36,7 +39,10 @@ class BackgroundReader(Generic[T]):
             self._child.pipe.send_bytes(b"stop")
 
     def __iter__(self) -> Iterator[T]:
-        while (item := self._child.receive()) is not None:
+        """Each item comes through the pipe while the caller works on the one before."""
+        coming = self._receiver.submit(self._child.receive)
+        while (item := coming.result()) is not None:
+            coming = self._receiver.submit(self._child.receive)
             yield item
 
 

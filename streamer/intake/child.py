@@ -34,8 +34,11 @@ class Child:
             raise item
         return item
 
-    def close(self) -> None:
+    def kill(self) -> None:
         self._process.kill()
+
+    def close(self) -> None:
+        self.kill()
         self._process.join()
         self.pipe.close()
 
