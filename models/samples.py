@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from models.hashing import mix, mix_all
+from models.hashing import mix
 from models.jit import kernel
 
 MAX_CROSS_LENGTH = 10_000
@@ -86,12 +86,8 @@ class Samples:
         """Undo `number_keys` in these fields: samples with one key for each, and float32 [rows, fields]."""
         if not (fields and len(self)):
             return self, np.empty((len(self), len(fields)), np.float32)
-        present = self.lengths[:, fields] > 0
-        cells = self.bag_starts()[:-1].reshape(self.lengths.shape)[:, fields][present]
-        keys, numbers = self.keys.copy(), np.zeros(present.shape, np.float32)
-        numbers[present] = keys[cells].astype(np.int32).view(np.float32)
-        keys[cells] = mix_all(0, keys[cells] >> 32)
-        return Samples(keys, self.lengths), numbers
+        keys, bits = _split_numbers(self.keys, self.bag_starts(), np.array(fields), self.fields)
+        return Samples(keys, self.lengths), bits.view(np.float32)
 
     def fingerprints(self) -> np.ndarray:
         """int64 [rows]: a hash of each row's content."""
@@ -195,6 +191,19 @@ def _combine(keys: np.ndarray, lengths: np.ndarray, pairs: np.ndarray) -> tuple[
                     combined[at] = mix(keys[starts[a] + i // width], keys[starts[b] + i % width])
                 at += 1
     return combined, new_lengths
+
+
+@kernel
+def _split_numbers(
+    keys: np.ndarray, starts: np.ndarray, scaled: np.ndarray, fields: int
+) -> tuple[np.ndarray, np.ndarray]:
+    plain, bits = keys.copy(), np.zeros(((len(starts) - 1) // fields, len(scaled)), np.int32)
+    for row in range(len(bits)):
+        for i, field in enumerate(scaled):
+            at = starts[row * fields + field]
+            if at < starts[row * fields + field + 1]:
+                plain[at], bits[row, i] = mix(0, keys[at] >> 32), keys[at]
+    return plain, bits
 
 
 @kernel

@@ -1,6 +1,6 @@
+import pkgutil
 import re
 from dataclasses import fields, is_dataclass
-from pathlib import Path
 from typing import get_args
 
 import pytest
@@ -10,20 +10,28 @@ from pydantic import BaseModel
 from models.networks import NETWORKS
 from streamer.config.file import build_config
 from streamer.config.settings import Config
-from tests.support.project import shop_logs
-
-ROOT = Path(__file__).parents[1]
-PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md")), *ROOT.glob("examples/*/README.md")]
-
-
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+from streamer.kafka.clients import Kafka
+from tests.support.manual import PAGES, ROOT, blocks
+from tests.support.project import SETTINGS, shop_logs
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/configuration.md"])
-def test_the_configs_are_valid(page):
-    (text,) = blocks(page, "yaml")
-    assert build_config(yaml.safe_load(text), ROOT).join.window_ms == 20 * 60_000
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "yaml")], ids=lambda page: page.name)
+def test_the_configs_are_valid(page, monkeypatch):
+    for text in blocks(page, "yaml"):
+        for variable in re.findall(r"\$\{(\w+)", text):
+            monkeypatch.setenv(variable, "from-the-environment")
+        settings = yaml.safe_load(text)
+        config = build_config(SETTINGS | settings, ROOT, training=False)
+        assert settings.keys() <= config.model_fields_set
+        assert not config.kafka or Kafka(config).address == settings["kafka"]["bootstrap_servers"]
+
+
+def test_the_code_that_the_pages_name_exists():
+    manual = "".join(page.read_text() for page in PAGES)
+    for name in re.findall(r"`((?:featurestore|models|ops|streamer)\.[\w.]+)`", manual):
+        assert pkgutil.resolve_name(name)
+    paths = re.findall(r"`((?:featurestore|models|ops|streamer|tests|docker)/[\w./-]*)`", manual)
+    assert [path for path in paths if not (ROOT / path).exists()] == []
 
 
 def test_every_setting_and_model_is_described():

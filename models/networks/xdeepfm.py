@@ -26,10 +26,12 @@ class XDeepFM(nn.Module):
 
     def forward(self, embeddings: Tensor, weights: Tensor) -> Tensor:
         x = first = embeddings.mT.contiguous()  # [batch, dim, fields]
-        totals = []
-        for compression in self.compressions:
+        totals, (*inner, last) = [], self.compressions
+        for compression in inner:
             # Summing over j first keeps the largest array at maps x maps, not maps x fields.
             mixed = (first @ compression.flatten(0, 1).T).unflatten(2, compression.shape[:2])
             x = (mixed * x[:, :, None, :]).sum(dim=3)
             totals.append(x.sum(dim=1))
+        # Only the last layer's totals are needed, so its sum over dim comes first.
+        totals.append((x.mT @ first).flatten(1) @ last.flatten(1).T)
         return self.linear(embeddings, weights) + self.deep(embeddings) + self.output(torch.cat(totals, dim=1))
