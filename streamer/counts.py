@@ -3,14 +3,7 @@
 from collections import Counter
 
 COUNT_NAMES = (
-    *(
-        "impressions",
-        "trained",
-        "duplicate_impressions",
-        "late_impressions",
-        "unlabelled",
-        "rejected_impressions",
-    ),
+    *("impressions", "trained", "duplicate_impressions", "late_impressions", "unlabelled", "rejected_impressions"),
     *("clicks", "positives", "duplicate_clicks", "orphan_clicks", "rejected_clicks"),
 )
 

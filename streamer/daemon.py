@@ -8,19 +8,17 @@ from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from typing import Any
 
-from kafka import OffsetAndMetadata, TopicPartition
-
 from models.group import Group
 from streamer.alarms import Alarms
 from streamer.config.settings import Config
-from streamer.errors import UnavailableError, UserError
+from streamer.errors import UserError
 from streamer.intake.background import BackgroundReader
 from streamer.intake.intake import Mode
 from streamer.intake.stretch import Stretch
 from streamer.intake.topics import read_topics
 from streamer.intake.watch import Watch
-from streamer.kafka.clients import TIMEOUT_MS, Kafka, topic_of
-from streamer.kafka.source import Offsets
+from streamer.kafka.clients import Kafka
+from streamer.kafka.commits import commit_offsets
 from streamer.logs import log
 from streamer.state.fitting import refit_events, require_fit
 from streamer.state.ownership import own
@@ -164,24 +162,6 @@ class Daemon:
             self._publisher.start_new_chain()
             self._last_reset = request["id"]
             log.warning("training restarts from version %d", request["version"])
-
-
-def commit_offsets(config: Config, offsets: Offsets, group: Group) -> None:
-    """For lag monitors alone, so a failure is only logged: the snapshot's offsets are the truth."""
-    kafka = Kafka(config)
-    positions = {
-        TopicPartition(topic_of(config, stream), number): OffsetAndMetadata(offset, "", -1)
-        for stream in offsets
-        for number, offset in list(enumerate(offsets[stream]))[group.rank :: group.size]
-    }
-    if not positions:
-        return
-    try:
-        with kafka.reaching("commit the offsets"), closing(kafka.consumer(group_id=kafka.group)) as consumer:
-            consumer.assign(list(positions))
-            consumer.commit(positions, TIMEOUT_MS)
-    except UnavailableError as error:
-        log.warning("%s", error)
 
 
 def _intake_state(snapshot: dict[str, Any] | None, config: Config) -> dict[str, Any] | None:

@@ -18,6 +18,7 @@ from streamer.errors import UserError
 from streamer.files.log_file import LogFile, open_database
 
 _ORDER = ("kafka", "impressions", "clicks", "join", "user", "item", "features", "model", "publish")
+_NO_TIME = "no field reads as a time, so rows count in their order; if one is, set impressions.time and time_format"
 _FOR_THE_DAEMON = """\
 # For the daemon, also give `impressions` and `clicks` a `topic`, and add:
 # kafka: {bootstrap_servers: localhost:9092}"""
@@ -49,7 +50,8 @@ def init(arguments: Namespace) -> str:
     files += [] if arguments.kafka or one_log else ["--clicks", arguments.clicks]
     command = shlex.join(["freshrank", "replay", str(out), *files, "--compare", "frozen,daily", "--out", "backtest"])
     leaks = [f"left out {name!r}, which {feature.note}" for name, feature in draft.features.items() if feature.leaks]
-    return "\n".join([*leaks, f"wrote {out}. Read it over, and then run:", f"  {command}"])
+    timeless = [] if "impressions.time" in draft.settings else [_NO_TIME]
+    return "\n".join([*leaks, *timeless, f"wrote {out}. Read it over, and then run:", f"  {command}"])
 
 
 def _given(arguments: Namespace) -> dict[str, Any]:

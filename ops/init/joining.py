@@ -10,7 +10,7 @@ import numpy as np
 from models.hashing import mix_pairs
 from ops.init.sample import Sample
 from streamer.backtest.delays import match
-from streamer.files.log_file import loose
+from streamer.files.csv_files import loose
 from streamer.units import parse_duration_ms
 
 _MOST_PAIRS, _LONGEST_KEY = 9, 3

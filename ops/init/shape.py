@@ -16,7 +16,7 @@ from streamer.errors import UserError
 from streamer.units import now_ms
 
 ITEM_WORDS = "item|video|product|article|ad|movie|song|track|sku|content|doc|news|post|listing|offer|creative|candidate"
-LISTS = r"^\s*\[|^[^\s,|;]+(\s*[|;,]\s*[^\s,|;]+)+$"
+LISTS = r"^\s*\[|^\s*[^\s,|;]+(\s*[|;,]\s*[^\s,|;]+)+\s*$"
 _TIME_WORDS = "time|timestamp|ts|date|datetime|at|when|hour|ms"
 _ARRIVAL_WORDS = "ingest|receiv|sent|insert|collect|load|process|updat"
 # The likeliest first. A list that was viewed is an impression, where a product that was viewed may follow a click.
@@ -27,8 +27,9 @@ _SHOWN_WORDS = (
     ["view(ed)?"],
 )
 _YEAR_2000_MS = 946_684_800_000
+_DAYS = "%d.%m.%Y", "%d/%m/%Y", "%m/%d/%Y", "%d %b %Y", "%d-%b-%Y", "%b %d, %Y"
 _FORMATS = [
-    *(f"{day} {time}" for day in ("%d.%m.%Y", "%d/%m/%Y", "%m/%d/%Y") for time in ("%H:%M:%S", "%H:%M:%S.%g", "%H:%M")),
+    *(f"{day} {time}" for day in _DAYS for time in ("%H:%M:%S", "%H:%M:%S.%g", "%H:%M")),
     *("%d/%m/%Y %I:%M:%S %p", "%m/%d/%Y %I:%M:%S %p", "%Y%m%d%H%M%S", "%y%m%d%H"),
 ]
 
@@ -50,7 +51,11 @@ def is_among(sample: Sample, name: str, values: list[str]) -> np.ndarray:
 
 
 def guess_label(sample: Sample) -> str | None:
-    binary = [n for n, count in sample.distinct.items() if count == 2 and is_among(sample, n, YES + NO).mean() > 0.99]
+    def is_binary(name: str) -> bool:
+        yes, no = (is_among(sample, name, words).mean() for words in (YES, NO))
+        return yes > 0 and no > 0 and yes + no > 0.99
+
+    binary = [name for name, count in sample.distinct.items() if count <= 10 and is_binary(name)]
     return next(iter(sample.named("click(ed)?", binary) or sample.named("label|target|y", binary)), None)
 
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from streamer.backtest.key_sample import KeySample
-from streamer.config.settings import JoinConfig
+from streamer.config.sections import JoinConfig
 from streamer.events import Events
 
 _MOST_EVENTS = 1_000_000

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import pyarrow as pa
 
 from featurestore.service import service_features
-from streamer.config.settings import FeastConfig
+from streamer.config.sections import FeastConfig
 from streamer.config.types import Kind
 from streamer.errors import UserError
 

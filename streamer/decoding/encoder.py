@@ -11,7 +11,7 @@ from featurestore.view import View, open_views
 from models.hashing import mix_all, name_key
 from models.jit import kernel
 from models.samples import Samples, number_keys
-from streamer.config.settings import FeastConfig
+from streamer.config.sections import FeastConfig
 from streamer.config.types import Kind
 from streamer.decoding import sql
 from streamer.decoding.ids import hash_ids, identify

@@ -16,6 +16,7 @@ from streamer.decoding import sql
 from streamer.decoding.messages import field_names, parse_messages
 from streamer.decoding.probation import SAMPLE_EVENTS, missing_field
 from streamer.errors import UserError
+from streamer.files.csv_files import AS_LINES, KEEP_BAD_ROWS, Csv, add_bad_rows, loose, title_rows
 
 BLOCK_ROWS = 65_536
 _FORMATS = {
@@ -24,11 +25,6 @@ _FORMATS = {
     **dict.fromkeys(["jsonl", "ndjson"], "lines"),
     "json": "json",
 }
-_BAD_ROWS = "store_rejects = true, rejects_table = 'bad_rows', rejects_scan = 'bad_scans'"
-_LINES = (
-    r"columns = {'message': 'VARCHAR'}, auto_detect = false, header = false, delim = e'\x01', quote = '', escape = '', "
-    "strict_mode = false, max_line_size = 16000000"
-)
 
 
 def open_database(folder: Path) -> duckdb.DuckDBPyConnection:
@@ -92,7 +88,7 @@ class LogFile:
             else:
                 found = self._load_columns(cursor, table, fields, options)
             if self.format in ("lines", "csv"):
-                self._add_bad_rows(cursor, table, options.whole_rows)
+                add_bad_rows(cursor, table, options.whole_rows)
         return found
 
     def require(self, stream: str, fields: Iterable[str], found: Collection[str]) -> None:
@@ -103,7 +99,9 @@ class LogFile:
         """Those of the first rows."""
         with self._reading():
             if self.format == "csv":
-                return list(columns) or database.sql(f"FROM read_csv({self._paths}[1], ignore_errors = true)").columns
+                skip = title_rows(database, self._paths)
+                source = f"read_csv({self._paths}[1], skip = {skip}, ignore_errors = true)"
+                return list(columns) or database.sql(f"FROM {source}").columns
             if self.format == "parquet":
                 return list(_columns(database.sql(f"FROM read_parquet({self._paths}, union_by_name = true)")))
             messages = database.cursor().sql(self._messages()).limit(SAMPLE_EVENTS).fetchall()
@@ -117,7 +115,7 @@ class LogFile:
     def _messages(self) -> str:
         if self.format == "messages":
             return f"SELECT message FROM read_parquet({self._paths})"
-        source = f"read_csv({self._paths}, {_LINES}, {_BAD_ROWS})"
+        source = f"read_csv({self._paths}, {AS_LINES}, {KEEP_BAD_ROWS})"
         if self.format == "json":  # an array, or objects over any number of lines
             source = f"(SELECT json::VARCHAR AS message FROM read_json_objects({self._paths}, format = 'auto'))"
         return f"SELECT encode(message) AS message FROM {source} WHERE trim(message) != ''"
@@ -149,26 +147,16 @@ class LogFile:
     def _load_columns(
         self, cursor: duckdb.DuckDBPyConnection, name: str, fields: Sequence[str], options: Options
     ) -> set[str]:
-        semicolons = False
-        if self.format == "parquet":
-            source = f"read_parquet({self._paths}, union_by_name = true)"
-        else:
-            header = f"header = true, skip = {self._title_rows(cursor, fields)}"
-            if options.columns:
-                header = f"header = false, names = [{', '.join(map(sql.literal, options.columns))}]"
-            dialect = f"{header}, all_varchar = true"
-            source = f"read_csv({self._paths}, {dialect}, {_BAD_ROWS})"
-            sampled = f"read_csv({self._paths}, {dialect}, ignore_errors = true)"
-            sniffed = f"SELECT Delimiter FROM sniff_csv({self._paths}[1], {dialect}, ignore_errors = true)"
-            semicolons = cursor.sql(sniffed).fetchall() == [(";",)]
+        csv = Csv(cursor, self._paths, fields, options.columns) if self.format == "csv" else None
+        source = csv.rows if csv else f"read_parquet({self._paths}, union_by_name = true)"
         columns = _columns(cursor.sql(f"FROM {source}"))
         found = set(columns)
         selected = []
         for field in fields:
             spellings = [field] if field in columns else [c for c in columns if loose(c) == loose(field)]
             expression, kind = columns[spellings[0]] if len(spellings) == 1 else ("NULL::VARCHAR", "VARCHAR")
-            if semicolons and (field in options.numeric or field == fields[0]):
-                expression = _with_decimal_point(cursor, sampled, expression)
+            if csv and (field in options.numeric or field == fields[0]):
+                expression = csv.with_decimal_point(expression)
             found.update([field] if len(spellings) == 1 else [])
             if options.as_text:
                 nested = kind.endswith("]") or kind.startswith(("STRUCT", "MAP"))
@@ -192,21 +180,6 @@ class LogFile:
                 FROM (SELECT *, row_number() OVER () AS __origin FROM {source}{options.limit_clause}) {filled})""")
         return found
 
-    def _title_rows(self, cursor: duckdb.DuckDBPyConnection, fields: Sequence[str]) -> int:
-        """How many lines come before the header, which is the one that names the most fields."""
-        lines = cursor.sql(f"FROM read_csv({self._paths}[1], {_LINES}, ignore_errors = true) LIMIT 20").fetchall()
-        names = [set(map(loose, re.split(r'[,;|\t"]', line or ""))) for (line,) in lines]
-        return max(range(len(names)), key=lambda i: len(names[i].intersection(map(loose, fields))), default=0)
-
-    def _add_bad_rows(self, cursor: duckdb.DuckDBPyConnection, name: str, whole_rows: bool) -> None:
-        # DuckDB has replaced a line's bad bytes, so unmarked it could pass for a good message.
-        mark = "unreadable: " if whole_rows else ""
-        cursor.execute(f"""
-            INSERT INTO {name} BY NAME
-            SELECT 'line ' || line || ' cannot be read: ' || first(error_message) AS problem, line AS origin,
-                encode('{mark}' || first(csv_line)) AS message
-            FROM bad_rows WHERE regexp_matches(csv_line, '[^\\s,;]') GROUP BY file_id, line""")
-
     @contextmanager
     def _reading(self) -> Iterator[None]:
         try:
@@ -218,22 +191,8 @@ class LogFile:
             raise UserError(f"cannot read {self.location}: {cause}") from error
 
 
-def _with_decimal_point(cursor: duckdb.DuckDBPyConnection, source: str, column: str) -> str:
-    """In a column with decimal commas, points and spaces mark thousands."""
-    sample = f"SELECT {column} AS text FROM {source} LIMIT {SAMPLE_EVENTS}"
-    if cursor.sql(f"SELECT bool_or(regexp_matches(text, '\\d,\\d')) FROM ({sample})").fetchall() != [(True,)]:
-        return column
-    number = rf"regexp_full_match({column}, '\s*-?(\d+|\d{{1,3}}([.\pZ]\d{{3}})+)(,\d+([eE][-+]?\d+)?)?\s*')"
-    return rf"if({number}, replace(regexp_replace({column}, '[.\pZ]', '', 'g'), ',', '.'), {column})"
-
-
 def _format_of(path: Path) -> str | None:
     return _FORMATS.get(re.sub(r"\.(gz|zst)$", "", path.name.lower()).rpartition(".")[2])
-
-
-def loose(name: str) -> str:
-    """Headers are typed by people: "User ID" is user_id."""
-    return re.sub(r"[\s_-]+", "", name).casefold()
 
 
 def _columns(relation: duckdb.DuckDBPyRelation) -> dict[str, tuple[str, str]]:

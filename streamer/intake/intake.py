@@ -3,24 +3,25 @@
 import copy
 import time
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import replace
 from enum import Enum
 from functools import partial
 from itertools import chain
-from typing import Any, Protocol, TypeVar
+from typing import Any, TypeVar
 
 from models.group import ALONE, Group
 from streamer.alarms import Alarms
 from streamer.config.settings import Config
 from streamer.counts import Counts
 from streamer.decoding.absence import Absence
-from streamer.decoding.decoder import Block, Decoder, Reject
+from streamer.decoding.decoder import Block, Decoder
 from streamer.decoding.probation import Probation
 from streamer.errors import UnavailableError
 from streamer.events import START_OF_TIME, Events
 from streamer.intake.clocks import BUSY_WAIT_S, News
 from streamer.intake.seen import Seen
+from streamer.intake.source import Source
 from streamer.intake.stretch import ReaderStatus, Stretch
 from streamer.intake.timeline import Partitions, Timeline
 from streamer.logs import log
@@ -38,28 +39,6 @@ class Mode(Enum):
     ONCE = "once"  # to the present end, keeping open windows
     DRAIN = "drain"  # to the present end, and then every window closes
     REPLAY = "replay"  # the same with one checkpoint alone, from files that have passed their probation
-
-
-class Source(Protocol):
-    clicks_whole_ms: int  # clicks from before this may have been deleted unread
-
-    def partitions(self) -> dict[str, int]:
-        """How many each stream has."""
-
-    def read(self, paused: Partitions) -> list[Block]:
-        """The next rows of the partitions that are not paused. It waits only briefly."""
-
-    def ended(self) -> Partitions:
-        """This worker's partitions that are known to have been read to their end."""
-
-    def backlog(self) -> dict[str, list[int]]:
-        """How many rows each partition has left, as far as is known."""
-
-    def reject(self, rejects: Sequence[Reject]) -> None:
-        """Keep them safely before returning."""
-
-    def offsets(self) -> Any:
-        """Where to go on reading."""
 
 
 class Intake:

@@ -13,7 +13,7 @@ from featurestore.errors import FeastUnavailableError
 from featurestore.lookup import ServingLookup
 from models.samples import Samples
 from streamer.alarms import Alarms
-from streamer.config.settings import FeastConfig
+from streamer.config.sections import FeastConfig
 from streamer.config.types import Kind
 from streamer.decoding.encoder import Encoder, Problems
 from streamer.serving.request import Request, columns_of

@@ -90,6 +90,8 @@ class Subscriber:
     def _catch_up(self) -> None:
         pinned = self._versions.pinned()
         candidates = [pinned] if pinned else self._versions.numbers()
+        if self.serving and not candidates:
+            raise UserError(f"the versions in {self._versions.store.url} are gone")
         while candidates:
             try:
                 return self._go_to(candidates.pop())

@@ -11,7 +11,8 @@ from featurestore.rates import bucket_names
 from models.config import Architecture, Shape
 from models.networks import USER_AND_ITEM_ONLY, WITH_CROSSES, network_class
 from models.samples import Samples
-from streamer.config.settings import Config, ModelConfig
+from streamer.config.sections import ModelConfig
+from streamer.config.settings import Config
 from streamer.config.types import Kind
 from streamer.errors import UserError, suggestion
 

@@ -1,3 +1,5 @@
+from datetime import UTC, datetime
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -102,6 +104,21 @@ def test_a_file_without_a_header(project):
     settings, counts = init(project, project.folder / "train.txt", None, "--label", "column0")
     assert (settings["user"], settings["item"], settings["features"]) == ("column2", "column3", {"column1": "numeric"})
     assert (counts["impressions"], counts["positives"]) == (len(table), len(CLICKS))
+
+
+@pytest.mark.parametrize("above", ["", "sep=,\n", "Clicks in November,,,,\n,,,,\n"])
+def test_a_spreadsheets_title_total_and_spaces_change_no_guess(project, above):
+    line = "{when:%d %b %Y %H:%M:%S}, {user_id}, {item_id}, {tags[0]}|{tags[1]}, {clicked:d}\n"
+    rows = [
+        line.format(**event, when=datetime.fromtimestamp(event["ts"] // 1000, UTC), clicked=clicked)
+        for event, clicked in zip(IMPRESSIONS.to_pylist(), CLICKED.tolist(), strict=True)
+    ]
+    (project.folder / "log.csv").write_text(
+        "".join([above, "ts,user_id,item_id,tags,click\n", *rows, "Total,,,,360\n"])
+    )
+    settings, counts = init(project, project.folder / "log.csv")
+    assert (settings["impressions"]["time"], settings["features"]) == ("ts", {"tags": "multi"})
+    assert (counts["positives"], counts["rejected_impressions"]) == (len(CLICKS), 1)
 
 
 def test_day_and_month_are_not_guessed(project):

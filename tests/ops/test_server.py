@@ -167,6 +167,18 @@ def test_a_feature_that_no_request_has_raises_an_alarm_until_one_does(project):
         assert "features_absent" not in ranker.status().alarms
 
 
+def test_it_goes_on_ranking_while_its_store_is_gone(tmp_path):
+    project = Project(tmp_path)
+    store_version(project, project.train(*shop_logs(minutes=3)))
+    with Ranker(project.path) as ranker:
+        ranker.wait(timeout_s=60)
+        answer, unmounted = ranker.rank(**GOOD), (tmp_path / "state").rename(tmp_path / "unmounted")
+        wait_until(lambda: "version_unreadable" in ranker.status().alarms)
+        assert ranker.rank(**GOOD) == answer
+        unmounted.rename(tmp_path / "state")
+        wait_until(lambda: not ranker.status().alarms)
+
+
 def test_the_memory_metric_counts_the_readers_own_children():
     def memory_bytes():
         return next(m.samples[0].value for m in process_metrics((), ()) if m.name == "freshrank_memory_bytes")

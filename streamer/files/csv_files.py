@@ -1,0 +1,65 @@
+"""CSV files as spreadsheets save them, in DuckDB's SQL. `paths` is a list in that SQL."""
+
+import re
+from collections.abc import Sequence
+
+import duckdb
+
+from streamer.decoding import sql
+from streamer.decoding.probation import SAMPLE_EVENTS
+
+# Options of read_csv. The first keeps unreadable lines for `add_bad_rows`, and the second reads whole lines.
+KEEP_BAD_ROWS = "store_rejects = true, rejects_table = 'bad_rows', rejects_scan = 'bad_scans'"
+AS_LINES = (
+    r"columns = {'message': 'VARCHAR'}, auto_detect = false, header = false, delim = e'\x01', quote = '', escape = '', "
+    "strict_mode = false, max_line_size = 16000000"
+)
+_TITLE_CELLS = 2  # at most
+
+
+def loose(name: str) -> str:
+    """Headers are typed by people: "User ID" is user_id."""
+    return re.sub(r"[\s_-]+", "", name).casefold()
+
+
+def title_rows(cursor: duckdb.DuckDBPyConnection, paths: str, fields: Sequence[str] = ()) -> int:
+    """How many lines come before the header: the first that names the most fields, or else that is no title."""
+    lines = cursor.sql(f"FROM read_csv({paths}[1], {AS_LINES}, ignore_errors = true) LIMIT 20").fetchall()
+    cells = [list(filter(None, map(loose, re.split(r'[,;|\t"]', line or "")))) for (line,) in lines]
+    ranks = [(len({*line}.intersection(map(loose, fields))), len(line) > _TITLE_CELLS) for line in cells]
+    return ranks.index(max(ranks)) if ranks else 0
+
+
+class Csv:
+    """`columns` are for files without a header. `rows` is the table to select from, with every value as text."""
+
+    def __init__(
+        self, cursor: duckdb.DuckDBPyConnection, paths: str, fields: Sequence[str], columns: Sequence[str]
+    ) -> None:
+        header = f"header = true, skip = {title_rows(cursor, paths, fields)}"
+        if columns:
+            header = f"header = false, names = [{', '.join(map(sql.literal, columns))}]"
+        dialect = f"{header}, all_varchar = true"
+        self.rows = f"read_csv({paths}, {dialect}, {KEEP_BAD_ROWS})"
+        self._cursor, self._good_rows = cursor, f"read_csv({paths}, {dialect}, ignore_errors = true)"
+        separator = cursor.sql(f"SELECT Delimiter FROM sniff_csv({paths}[1], {dialect}, ignore_errors = true)")
+        self._has_semicolons = separator.fetchall() == [(";",)]
+
+    def with_decimal_point(self, column: str) -> str:
+        """In a column with decimal commas, points and spaces mark thousands."""
+        sample = f"SELECT {column} AS text FROM {self._good_rows} LIMIT {SAMPLE_EVENTS}"
+        any_comma = f"SELECT bool_or(regexp_matches(text, '\\d,\\d')) FROM ({sample})"
+        if not self._has_semicolons or self._cursor.sql(any_comma).fetchall() != [(True,)]:
+            return column
+        number = rf"regexp_full_match({column}, '\s*-?(\d+|\d{{1,3}}([.\pZ]\d{{3}})+)(,\d+([eE][-+]?\d+)?)?\s*')"
+        return rf"if({number}, replace(regexp_replace({column}, '[.\pZ]', '', 'g'), ',', '.'), {column})"
+
+
+def add_bad_rows(cursor: duckdb.DuckDBPyConnection, table: str, whole_rows: bool) -> None:
+    # DuckDB has replaced a line's bad bytes, so unmarked it could pass for a good message.
+    mark = "unreadable: " if whole_rows else ""
+    cursor.execute(f"""
+        INSERT INTO {table} BY NAME
+        SELECT 'line ' || line || ' cannot be read: ' || first(error_message) AS problem, line AS origin,
+            encode('{mark}' || first(csv_line)) AS message
+        FROM bad_rows WHERE regexp_matches(csv_line, '[^\\s,;]') GROUP BY file_id, line""")
