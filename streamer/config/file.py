@@ -96,6 +96,8 @@ def _parse(text: bytes | str, origin: str) -> Any:
         # PyYAML's own message quotes the line, which may hold a password.
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         hint = " (indent with spaces, not tabs)" if "\\t" in str(error.problem) else ""
+        if error.problem_mark and "\N{NO-BREAK SPACE}" in (error.problem_mark.buffer or ""):
+            hint += " (it has a no-break space, as text from a web page may; type a plain one)"
         raise UserError(f"{origin}{line}: {error.problem}{hint}") from None
     except yaml.YAMLError:
         raise UserError(f"{origin} is not UTF-8 text") from None

@@ -94,3 +94,9 @@ def test_set_reaches_into_where_and_into_the_stores_options(project):
     config = load_config(project.path, ["clicks.where.event.kind=tap", "state_options.client_kwargs.region_name=north"])
     assert config.clicks.where == {"event.kind": ("tap",)}
     assert config.state_options == {"client_kwargs": {"region_name": "north"}}
+
+
+def test_a_no_break_space_is_named(project):
+    project.path.write_text("user: user_id\nitem:\N{NO-BREAK SPACE}item_id\nstate: here\n", encoding="utf-8")
+    with pytest.raises(UserError, match="no-break space"):
+        load_config(project.path)
