@@ -82,7 +82,7 @@ class View:
         self.is_streamed = definition.stream_source is not None
         self.has_corrections = bool(definition.batch_source and definition.batch_source.created_timestamp_column)
         self.usage: Counter[str] = Counter()  # of the online store: reads, microseconds, entities, and absent ones
-        self.has_local_times = store.config.online_store.type == "sqlite"
+        self.has_local_times = getattr(store.config.online_store, "type", None) == "sqlite"
         self.call: Callable[[Callable[[], Any]], Any] = operator.call  # makes each read of the online store
         self._store, self._definition = store, definition
         self._key_types = {key.name: key.dtype.to_value_type().name for key in definition.entity_columns}

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
+import yaml
 from feast import FeatureView, PushSource
 from feast.data_source import PushMode
 
@@ -217,6 +218,13 @@ def test_an_outage_raises_and_never_looks_like_missing_values(tmp_path):
         scores(daemon, (1, 1))
     (tmp_path / "away").rename(history)
     assert scores(daemon, (1, 1)) == [10]
+
+
+def test_a_replay_needs_no_online_store(tmp_path):
+    repo(tmp_path, [(1, 10, 0)])
+    path = tmp_path / "feature_store.yaml"
+    path.write_text(yaml.safe_dump(yaml.safe_load(path.read_text()) | {"online_store": None}))
+    assert scores(OfflineLookup(view(tmp_path), Timing()), (1, 1)) == [10]
 
 
 def test_what_is_missing_from_the_repo_is_named(tmp_path):
