@@ -4,6 +4,8 @@ import json
 import logging
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import UTC, datetime
 
 from streamer.secret import hide
@@ -22,6 +24,21 @@ def log_to_stderr(level: int = logging.INFO) -> None:
     # The client logs every retry. What matters reaches the user as an alarm or an error.
     kafka = logging.getLogger("kafka")
     kafka.handlers, kafka.propagate = [logging.NullHandler()], False
+
+
+@contextmanager
+def logging_about(subject: str) -> Iterator[None]:
+    """Meanwhile, each line begins with the subject."""
+
+    def prefix(record: logging.LogRecord) -> bool:
+        record.msg, record.args = f"{subject}: {record.getMessage()}", ()
+        return True
+
+    log.addFilter(prefix)
+    try:
+        yield
+    finally:
+        log.removeFilter(prefix)
 
 
 def _handler(level: int) -> logging.Handler:

@@ -18,6 +18,7 @@ from streamer.errors import UserError
 from streamer.files.logs import Logs
 from streamer.intake.background import BackgroundReader
 from streamer.intake.seen import handed_over
+from streamer.logs import logging_about
 from streamer.state.ownership import own
 from streamer.state.snapshots import complete_snapshots, last_number, save_snapshot, snapshot_of
 from streamer.state.store import Store
@@ -65,17 +66,18 @@ def _one_pass(
         from streamer.backtest.judge import Judge
         from streamer.loop import Loop
 
-        loops = [
-            Loop(run.config, on_scored=sheets[run.name].write, group=group) for run in runs if run is not plan.main
-        ]
+        others = (run for run in runs if run is not plan.main)
+        loops = {run.name: Loop(run.config, on_scored=sheets[run.name].write, group=group) for run in others}
         judge = Judge(plan, sheets, scratch, group) if runs[-1] is plan.main else None
         for number, leg in enumerate(reader):
-            for loop in loops:
-                loop.advance(leg.stretch)
+            for name, loop in loops.items():
+                with logging_about(name):
+                    loop.advance(leg.stretch)
             if judge:
                 if not number:
                     judge.begin(leg.overview)
-                judge.advance(leg)
+                with logging_about(plan.main.name):
+                    judge.advance(leg)
                 if plan.save_state and leg.stretch.checkpoint:
                     _save_state(plan, judge.loop, leg.stretch.checkpoint)
             progress.add(len(leg.stretch.impressions) * len(runs) * group.size, leg.overview.impressions)

@@ -70,6 +70,17 @@ def test_each_run_of_a_grid_scores_as_it_would_alone_and_all_get_the_longest_win
         np.testing.assert_allclose(scores[trained], 1 / (1 + np.exp(-alone[order][trained])))
 
 
+def test_an_alarm_names_the_run_that_raised_it(project, capsys):
+    impressions, clicks = shop_logs(minutes=30)
+    until_an_outage = clicks.filter(pc.less(clicks["ts"], T0 + 15 * MINUTE))
+
+    project.replay(impressions, until_an_outage, "--vary", "model.name=fm,mf")
+
+    lines = capsys.readouterr().err
+    assert "model.name=fm: alarm clicks_lost" in lines
+    assert "model.name=mf: alarm clicks_lost" in lines
+
+
 def test_later_labels_and_feature_values_change_no_earlier_prediction(project):
     impressions, clicks = shop_logs(minutes=12)
     cut_ms = T0 + 7 * MINUTE + 30_000
