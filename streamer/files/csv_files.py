@@ -7,6 +7,7 @@ import duckdb
 
 from streamer.decoding import sql
 from streamer.decoding.probation import SAMPLE_EVENTS
+from streamer.errors import UserError
 
 # Options of read_csv. The first keeps unreadable lines for `add_bad_rows`, and the second reads whole lines.
 KEEP_BAD_ROWS = "store_rejects = true, rejects_table = 'bad_rows', rejects_scan = 'bad_scans'"
@@ -14,6 +15,7 @@ AS_LINES = (
     r"columns = {'message': 'VARCHAR'}, auto_detect = false, header = false, delim = e'\x01', quote = '', escape = '', "
     "strict_mode = false, max_line_size = 16000000"
 )
+IRREGULAR = "it is no regular CSV; its lines must all end alike (LF or CRLF), and its quotes must close"
 _TITLE_CELLS = 2  # at most
 
 
@@ -39,23 +41,36 @@ class Csv:
         header = f"header = true, skip = {title_rows(cursor, paths, fields)}"
         if columns:
             header = f"header = false, names = [{', '.join(map(sql.literal, columns))}]"
-        dialect = f"{header}, all_varchar = true"
+        # strict_mode = false would take mixed line ends, but also drop a row's extra cells and so shift its values.
+        dialect = f"{header}, all_varchar = true, comment = ''"
+        sniffed = f"SELECT Delimiter, Quote, Escape FROM sniff_csv({paths}[1], {dialect}, ignore_errors = true)"
+        [(separator, quote, escape)] = cursor.sql(sniffed).fetchall()
+        # DuckDB goes by the first rows, but the first cell that needs quotes may come later. Tabs need none.
+        quote = '"' if separator != "\t" or quote == '"' else ""
+        escape = escape if quote and escape == "\\" else quote
+        dialect += f", delim = {sql.literal(separator)}, quote = '{quote}', escape = '{escape}'"
         self.rows = f"read_csv({paths}, {dialect}, {KEEP_BAD_ROWS})"
         self._cursor, self._good_rows = cursor, f"read_csv({paths}, {dialect}, ignore_errors = true)"
-        separator = cursor.sql(f"SELECT Delimiter FROM sniff_csv({paths}[1], {dialect}, ignore_errors = true)")
-        self._has_semicolons = separator.fetchall() == [(";",)]
+        self._has_semicolons = separator == ";"
 
     def with_decimal_point(self, column: str) -> str:
         """In a column with decimal commas, points and spaces mark thousands."""
+        if not self._has_semicolons:
+            return column
         sample = f"SELECT {column} AS text FROM {self._good_rows} LIMIT {SAMPLE_EVENTS}"
         any_comma = f"SELECT bool_or(regexp_matches(text, '\\d,\\d')) FROM ({sample})"
-        if not self._has_semicolons or self._cursor.sql(any_comma).fetchall() != [(True,)]:
-            return column
         number = rf"regexp_full_match({column}, '\s*-?(\d+|\d{{1,3}}([.\pZ]\d{{3}})+)(,\d+([eE][-+]?\d+)?)?\s*')"
+        if self._cursor.sql(any_comma).fetchall() != [(True,)]:
+            number += f" AND contains({column}, ',')"  # the first may come later
         return rf"if({number}, replace(regexp_replace({column}, '[.\pZ]', '', 'g'), ',', '.'), {column})"
 
 
 def add_bad_rows(cursor: duckdb.DuckDBPyConnection, table: str, whole_rows: bool) -> None:
+    # After a stray quote, any number of rows may have been taken for one cell.
+    unclosed = r"""SELECT file_path, line FROM bad_rows JOIN bad_scans USING (scan_id, file_id)
+        WHERE error_type = 'UNQUOTED VALUE' OR regexp_matches(csv_line, '\S\s*\n\s*\S') ORDER BY ALL LIMIT 1"""
+    for path, line in cursor.sql(unclosed).fetchall():
+        raise UserError(f"cannot read {path} from line {line} on: {IRREGULAR}")
     # DuckDB has replaced a line's bad bytes, so unmarked it could pass for a good message.
     mark = "unreadable: " if whole_rows else ""
     cursor.execute(f"""

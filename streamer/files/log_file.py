@@ -16,7 +16,7 @@ from streamer.decoding import sql
 from streamer.decoding.messages import field_names, parse_messages
 from streamer.decoding.probation import SAMPLE_EVENTS, missing_field
 from streamer.errors import UserError
-from streamer.files.csv_files import AS_LINES, KEEP_BAD_ROWS, Csv, add_bad_rows, loose, title_rows
+from streamer.files.csv_files import AS_LINES, IRREGULAR, KEEP_BAD_ROWS, Csv, add_bad_rows, loose, title_rows
 
 BLOCK_ROWS = 65_536
 _FORMATS = {
@@ -186,8 +186,8 @@ class LogFile:
             yield
         except (duckdb.Error, OSError) as error:
             cause = " ".join(str(error).splitlines()[:2])
-            if "sniffing" in cause:
-                cause = "it is no regular CSV; its lines must all end alike (LF or CRLF), and its quotes must close"
+            if "sniffing" in cause or "CSV Parser state machine" in cause:  # in its first lines, or further on
+                cause = IRREGULAR
             raise UserError(f"cannot read {self.location}: {cause}") from error
 
 

@@ -101,6 +101,12 @@ def test_bad_rows_are_counted_and_kept_and_change_nothing_else(project, clean, n
     assert all(reject["reason"] and reject["message"] for reject in project.rejects())
 
 
+def test_a_row_with_a_cell_too_many_is_rejected(project, clean):
+    (project.folder / "i.csv").write_text(as_csv() + "x,1700000040000,1,1,1,1,phone,1,5,1\n")
+    summary = project.backtest(project.folder / "i.csv", CLICKS)
+    assert (counts_of(summary)["rejected_impressions"], summary["model_digest"]) == (1, clean[1])
+
+
 @pytest.mark.parametrize("name", ["plain.csv", "plain.jsonl"])
 def test_a_field_that_is_not_there_is_named_with_what_is(project, name):
     (project.folder / name).write_bytes(SAVED[name]())
