@@ -18,7 +18,7 @@ _FEEDBACK_WORDS = (
 )
 _HISTORY_WORDS = "past|prev|previous|prior|last|recent|history|total|count|num|rate|avg|mean|range|days?"
 _SUSPICIOUS_AUC = 0.8
-_FEWEST_ROWS = 20
+_FEWEST_ROWS, _ROWS_FOR_A_REPEAT = 20, 1000
 
 
 class Feature(NamedTuple):
@@ -42,6 +42,8 @@ def guess_feature(sample: Sample, name: str, labels: np.ndarray) -> Feature:
     events = sample.slates.get(name, len(sample))
     if names_an_event or (kind == "categorical" and distinct > 0.9 * filled * events >= 0.5 * events):
         return Feature(kind, "it hardly ever repeats", left_out=True)
+    if kind == "numeric" and distinct == events >= _ROWS_FOR_A_REPEAT and not _has_fractions(sample, name):
+        return Feature(kind, "it never repeats, like a row's number", left_out=True)
     if has_word(name, "position|pos|slot|rank"):
         return Feature(kind, "if the ranking decides it, give all items of a request the same, such as 1")
     return Feature(kind, note)
@@ -53,10 +55,14 @@ def _kind(sample: Sample, name: str) -> Kind:
     if len(problems) > 0.001 * len(present) or not present.any():
         return "multi" if sample.share_like(name, LISTS) > 0.02 else "categorical"
     is_id = has_word(name, _ID_WORDS) or sample.share_like(name, r"^\s*0\d") > 0
-    has_fractions = sample.share_like(name, r"\.\d*[1-9]") > 0
     # Years, say, would all fall into a bucket or two.
     is_narrow = len(np.unique(buckets)) <= 2 and sample.distinct[name] <= 1000
-    return "numeric" if not (is_id or is_narrow) and (has_fractions or sample.distinct[name] > 50) else "categorical"
+    is_varied = _has_fractions(sample, name) or sample.distinct[name] > 50
+    return "numeric" if is_varied and not (is_id or is_narrow) else "categorical"
+
+
+def _has_fractions(sample: Sample, name: str) -> bool:
+    return sample.share_like(name, r"\.\d*[1-9]") > 0
 
 
 def _leak(sample: Sample, name: str, kind: Kind, labels: np.ndarray) -> str | None:

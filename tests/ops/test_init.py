@@ -33,6 +33,7 @@ def test_two_files_with_fields_that_give_the_label_away(project, capsys):
         "is_like": noise < 0.01,
         "past_clicks": noise * 9 + 1,
         "year": (1950 + noise * 75).astype(int),
+        "__index_level_0__": noise.argsort(),
         "a: b\n#": noise < 0.5,
         "no": noise < 0.3,
         "odd\n# name": noise < 0.6,
