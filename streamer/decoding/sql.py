@@ -34,7 +34,7 @@ def identifier(name: str) -> str:
 def time_ms(column: str, kind: str, time_format: str | None) -> str:
     """Epoch milliseconds from a column of DuckDB type `kind`, or NULL."""
     if kind.startswith(("TIMESTAMP", "DATE")):
-        ms = f"epoch_ms({column})"
+        ms = f"epoch_ms({column}::TIMESTAMPTZ)"  # it takes no nanoseconds with a zone, which pandas writes
     elif time_format and time_format not in _MICROSECONDS:
         ms = f"epoch_ms(try_strptime(trim({column}::VARCHAR), {literal(time_format)}))"
     else:

@@ -1,4 +1,4 @@
-"""CSV files as spreadsheets save them, in DuckDB's SQL. `paths` is a list in that SQL."""
+"""CSV files as spreadsheets save them, in DuckDB's SQL."""
 
 import re
 from collections.abc import Sequence
@@ -8,12 +8,13 @@ import duckdb
 from streamer.decoding import sql
 from streamer.decoding.probation import SAMPLE_EVENTS
 from streamer.errors import UserError
+from streamer.files.paths import Paths
 
 # Options of read_csv. The first keeps unreadable lines for `add_bad_rows`, and the second reads whole lines.
 KEEP_BAD_ROWS = "store_rejects = true, rejects_table = 'bad_rows', rejects_scan = 'bad_scans'"
 AS_LINES = (
     r"columns = {'message': 'VARCHAR'}, auto_detect = false, header = false, delim = e'\x01', quote = '', escape = '', "
-    "strict_mode = false, max_line_size = 16000000"
+    "strict_mode = false, max_line_size = 16000000, hive_partitioning = false"
 )
 IRREGULAR = "it is no regular CSV; its lines must all end alike (LF or CRLF), and its quotes must close"
 _TITLE_CELLS = 2  # at most
@@ -24,9 +25,9 @@ def loose(name: str) -> str:
     return re.sub(r"[\s_-]+", "", name).casefold()
 
 
-def title_rows(cursor: duckdb.DuckDBPyConnection, paths: str, fields: Sequence[str] = ()) -> int:
+def title_rows(cursor: duckdb.DuckDBPyConnection, paths: Paths, fields: Sequence[str] = ()) -> int:
     """How many lines come before the header: the first that names the most fields, or else that is no title."""
-    lines = cursor.sql(f"FROM read_csv({paths}[1], {AS_LINES}, ignore_errors = true) LIMIT 20").fetchall()
+    lines = cursor.sql(f"FROM read_csv({paths.first}, {AS_LINES}, ignore_errors = true) LIMIT 20").fetchall()
     cells = [list(filter(None, map(loose, re.split(r'[,;|\t"]', line or "")))) for (line,) in lines]
     ranks = [(len({*line}.intersection(map(loose, fields))), len(line) > _TITLE_CELLS) for line in cells]
     return ranks.index(max(ranks)) if ranks else 0
@@ -36,21 +37,21 @@ class Csv:
     """`columns` are for files without a header. `rows` is the table to select from, with every value as text."""
 
     def __init__(
-        self, cursor: duckdb.DuckDBPyConnection, paths: str, fields: Sequence[str], columns: Sequence[str]
+        self, cursor: duckdb.DuckDBPyConnection, paths: Paths, fields: Sequence[str], columns: Sequence[str]
     ) -> None:
         header = f"header = true, skip = {title_rows(cursor, paths, fields)}"
         if columns:
             header = f"header = false, names = [{', '.join(map(sql.literal, columns))}]"
         # strict_mode = false would take mixed line ends, but also drop a row's extra cells and so shift its values.
         dialect = f"{header}, all_varchar = true, comment = ''"
-        sniffed = f"SELECT Delimiter, Quote, Escape FROM sniff_csv({paths}[1], {dialect}, ignore_errors = true)"
+        sniffed = f"SELECT Delimiter, Quote, Escape FROM sniff_csv({paths.first}, {dialect}, ignore_errors = true)"
         [(separator, quote, escape)] = cursor.sql(sniffed).fetchall()
         # DuckDB goes by the first rows, but the first cell that needs quotes may come later. Tabs need none.
         quote = '"' if separator != "\t" or quote == '"' else ""
         escape = escape if quote and escape == "\\" else quote
         dialect += f", delim = {sql.literal(separator)}, quote = '{quote}', escape = '{escape}'"
-        self.rows = f"read_csv({paths}, {dialect}, {KEEP_BAD_ROWS})"
-        self._cursor, self._good_rows = cursor, f"read_csv({paths}, {dialect}, ignore_errors = true)"
+        self.rows = paths.table(cursor, "read_csv", f"{dialect}, {KEEP_BAD_ROWS}")
+        self._cursor, self._good_rows = cursor, paths.table(cursor, "read_csv", f"{dialect}, ignore_errors = true")
         self._has_semicolons = separator == ";"
 
     def with_decimal_point(self, column: str) -> str:

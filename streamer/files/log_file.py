@@ -1,6 +1,5 @@
 """Log files as DuckDB tables. DuckDB reads, sorts and spills them, so they may be larger than memory."""
 
-import glob
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -17,14 +16,9 @@ from streamer.decoding.messages import field_names, parse_messages
 from streamer.decoding.probation import SAMPLE_EVENTS, missing_field
 from streamer.errors import UserError
 from streamer.files.csv_files import AS_LINES, IRREGULAR, KEEP_BAD_ROWS, Csv, add_bad_rows, loose, title_rows
+from streamer.files.paths import Paths
 
 BLOCK_ROWS = 65_536
-_FORMATS = {
-    **dict.fromkeys(["parquet", "pq"], "parquet"),
-    **dict.fromkeys(["csv", "tsv", "txt"], "csv"),
-    **dict.fromkeys(["jsonl", "ndjson"], "lines"),
-    "json": "json",
-}
 
 
 def open_database(folder: Path) -> duckdb.DuckDBPyConnection:
@@ -51,21 +45,8 @@ class LogFile:
 
     def __init__(self, location: str | Path) -> None:
         self.location = str(location)
-        path = Path(location)
-        if path.is_dir():
-            found = [p for p in path.rglob("*") if _format_of(p) and not p.name.startswith((".", "_"))]
-        else:
-            found = [path] if path.exists() else [Path(p) for p in glob.glob(self.location, recursive=True)]  # noqa: PTH207
-        formats = {_format_of(p) for p in found}
-        if not found:
-            raise UserError(f"there is no Parquet, CSV or JSON Lines file at {location}")
-        if len(formats) > 1 or None in formats:
-            raise UserError(f"{location} must be of one format, and end in .{', .'.join(_FORMATS)} (then .gz or .zst)")
-        self.format = formats.pop()
-        found = [p for p in found if p.stat().st_size]
-        if not found:
-            raise UserError(f"{location} is empty")
-        self._paths = "[" + ", ".join(sql.literal(glob.escape(str(p))) for p in sorted(found)) + "]"
+        self._paths = Paths(self.location)
+        self.format = self._paths.format
 
     @classmethod
     def of_messages(cls, path: Path, location: str) -> "LogFile":
@@ -99,11 +80,10 @@ class LogFile:
         """Those of the first rows."""
         with self._reading():
             if self.format == "csv":
-                skip = title_rows(database, self._paths)
-                source = f"read_csv({self._paths}[1], skip = {skip}, ignore_errors = true)"
-                return list(columns) or database.sql(f"FROM {source}").columns
+                options = f"skip = {title_rows(database, self._paths)}, ignore_errors = true"
+                return list(columns) or database.sql(f"FROM {self._paths.table(database, 'read_csv', options)}").columns
             if self.format == "parquet":
-                return list(_columns(database.sql(f"FROM read_parquet({self._paths}, union_by_name = true)")))
+                return list(_columns(database.sql(f"FROM {self._parquet(database)}")))
             messages = database.cursor().sql(self._messages()).limit(SAMPLE_EVENTS).fetchall()
             return sorted(field_names(message for (message,) in messages if message))
 
@@ -112,12 +92,16 @@ class LogFile:
         names = self.field_names(database) if self.format == "csv" else []
         return names if all(re.fullmatch(r"column\d+", name) for name in names) else []
 
+    def _parquet(self, cursor: duckdb.DuckDBPyConnection) -> str:
+        return self._paths.table(cursor, "read_parquet", "union_by_name = true")
+
     def _messages(self) -> str:
         if self.format == "messages":
-            return f"SELECT message FROM read_parquet({self._paths})"
-        source = f"read_csv({self._paths}, {AS_LINES}, {KEEP_BAD_ROWS})"
+            return f"SELECT message FROM read_parquet({self._paths.all})"
+        source = f"read_csv({self._paths.all}, {AS_LINES}, {KEEP_BAD_ROWS})"
         if self.format == "json":  # an array, or objects over any number of lines
-            source = f"(SELECT json::VARCHAR AS message FROM read_json_objects({self._paths}, format = 'auto'))"
+            objects = f"read_json_objects({self._paths.all}, format = 'auto', hive_partitioning = false)"
+            source = f"(SELECT json::VARCHAR AS message FROM {objects})"
         return f"SELECT encode(message) AS message FROM {source} WHERE trim(message) != ''"
 
     def _load_lines(
@@ -148,7 +132,7 @@ class LogFile:
         self, cursor: duckdb.DuckDBPyConnection, name: str, fields: Sequence[str], options: Options
     ) -> set[str]:
         csv = Csv(cursor, self._paths, fields, options.columns) if self.format == "csv" else None
-        source = csv.rows if csv else f"read_parquet({self._paths}, union_by_name = true)"
+        source = csv.rows if csv else self._parquet(cursor)
         columns = _columns(cursor.sql(f"FROM {source}"))
         found = set(columns)
         selected = []
@@ -158,7 +142,9 @@ class LogFile:
             if csv and (field in options.numeric or field == fields[0]):
                 expression = csv.with_decimal_point(expression)
             found.update([field] if len(spellings) == 1 else [])
-            if options.as_text:
+            if kind in ("FLOAT", "DOUBLE") and field not in options.numeric and field != fields[0]:
+                self._require_exact_ids(cursor, spellings[0], f"SELECT {expression} AS id FROM {source}", kind)
+            if options.as_text or kind.startswith("DECIMAL"):  # Arrow would spell a decimal 0 as 0E-9
                 nested = kind.endswith("]") or kind.startswith(("STRUCT", "MAP"))
                 expression, kind = f"{'to_json' if nested else ''}({expression})::VARCHAR", "VARCHAR"
             selected.append((expression, kind))
@@ -180,6 +166,14 @@ class LogFile:
                 FROM (SELECT *, row_number() OVER () AS __origin FROM {source}{options.limit_clause}) {filled})""")
         return found
 
+    def _require_exact_ids(self, cursor: duckdb.DuckDBPyConnection, column: str, ids: str, kind: str) -> None:
+        """One file with floats, as pandas makes of integers with gaps, would round the ids of all others."""
+        name = sql.literal(column.rpartition(".")[2])
+        as_integers = f"FROM parquet_schema({self._paths.all}) WHERE name = {name} AND type LIKE 'INT%' LIMIT 1"
+        rounded = f"FROM ({ids}) WHERE isfinite(id) AND abs(id) >= {2**24 if kind == 'FLOAT' else 2**53} LIMIT 1"
+        if self.format == "parquet" and len(cursor.sql(as_integers)) and len(cursor.sql(rounded)):
+            raise UserError(f"{column} has long integers in some files of {self.location}, and floats in others")
+
     @contextmanager
     def _reading(self) -> Iterator[None]:
         try:
@@ -188,11 +182,9 @@ class LogFile:
             cause = " ".join(str(error).splitlines()[:2])
             if "sniffing" in cause or "CSV Parser state machine" in cause:  # in its first lines, or further on
                 cause = IRREGULAR
+            elif isinstance(error, duckdb.ConversionException) and self.format == "parquet":
+                cause = f"its files differ in the type of a column ({cause})"
             raise UserError(f"cannot read {self.location}: {cause}") from error
-
-
-def _format_of(path: Path) -> str | None:
-    return _FORMATS.get(re.sub(r"\.(gz|zst)$", "", path.name.lower()).rpartition(".")[2])
 
 
 def _columns(relation: duckdb.DuckDBPyRelation) -> dict[str, tuple[str, str]]:

@@ -74,6 +74,20 @@ def test_any_row_order_typed_times_and_a_folder_of_parts(project, clean):
     assert outcome(project.backtest(project.folder / "parts/*/*.parquet", CLICKS)) == clean
 
 
+@pytest.mark.parametrize("unit", ["ms", "us", "ns"])
+@pytest.mark.parametrize("zone", [None, "UTC", "Europe/Berlin"])
+def test_every_type_of_time(project, clean, unit, zone):
+    times = IMPRESSIONS["ts"].cast(pa.timestamp("ms")).cast(pa.timestamp(unit, zone))
+    assert outcome(project.backtest(IMPRESSIONS.set_column(1, "ts", times), CLICKS)) == clean
+
+
+def test_ids_that_a_warehouse_keeps_as_decimals(project):
+    assert 0 in IMPRESSIONS["segment"].to_pylist()
+    decimals = IMPRESSIONS.set_column(4, "segment", IMPRESSIONS["segment"].cast(pa.decimal128(38, 9)))
+    project.change(features={"segment": "categorical"})
+    assert outcome(project.backtest(decimals, CLICKS)) == outcome(project.backtest(IMPRESSIONS, CLICKS))
+
+
 def test_a_struct_gives_the_same_as_nested_json(project):
     project.change(features={"context.device": "categorical"})
     nested = duckdb.from_arrow(IMPRESSIONS).project("*, {device: device} AS context").to_arrow_table()

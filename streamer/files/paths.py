@@ -1,0 +1,65 @@
+"""Which files a log consists of."""
+
+import glob
+import re
+from pathlib import Path
+
+import duckdb
+
+from streamer.decoding import sql
+from streamer.errors import UserError
+
+_FORMATS = {
+    **dict.fromkeys(["parquet", "pq"], "parquet"),
+    **dict.fromkeys(["csv", "tsv", "txt"], "csv"),
+    **dict.fromkeys(["jsonl", "ndjson"], "lines"),
+    "json": "json",
+}
+_HIDDEN = ".", "_"  # as are checkpoints, markers and unfinished parts
+
+
+class Paths:
+    """From a file, a folder or a glob. `all` and `first` are for DuckDB's readers."""
+
+    def __init__(self, location: str) -> None:
+        named = [Path(location)] if Path(location).exists() else _matching(location)
+        found = sorted({file for path in named for file in (_within(path) if path.is_dir() else [path])})
+        formats = {_format_of(path) for path in found}
+        if not found:
+            raise UserError(f"there is no Parquet, CSV or JSON Lines file at {location}")
+        if len(formats) > 1 or None in formats:
+            raise UserError(f"{location} must be of one format, and end in .{', .'.join(_FORMATS)} (then .gz or .zst)")
+        self.format = formats.pop()
+        filled = [sql.literal(glob.escape(str(path))) for path in found if path.stat().st_size]
+        if not filled:
+            raise UserError(f"{location} is empty")
+        self.all, self.first = f"[{', '.join(filled)}]", filled[0]
+        self._folder_fields = {part.partition("=")[0].lower() for p in found for part in p.parent.parts if "=" in part}
+
+    def table(self, cursor: duckdb.DuckDBPyConnection, reader: str, options: str) -> str:
+        """With a column for a folder named day=2024-05-01, unless DuckDB would put that over the files' own."""
+        own = f"{reader}({self.all}, {options}, hive_partitioning = false)"
+        if self._folder_fields and self._folder_fields.isdisjoint(map(str.lower, cursor.sql(f"FROM {own}").columns)):
+            return f"{reader}({self.all}, {options})"
+        return own
+
+
+def _matching(pattern: str) -> list[Path]:
+    paths = map(Path, glob.glob(pattern, recursive=True))  # noqa: PTH207
+    return [path for path in paths if not _is_hidden(path, beside=Path(pattern))]
+
+
+def _within(folder: Path) -> list[Path]:
+    paths = list(folder.rglob("*"))
+    for log in (path for path in paths if path.name == "_delta_log"):
+        raise UserError(f"{log.parent} is a Delta table, whose files may hold deleted rows; export it first")
+    return [path for path in paths if _format_of(path) and path.is_file() and not _is_hidden(path, beside=folder)]
+
+
+def _is_hidden(path: Path, beside: Path) -> bool:
+    """What the user has typed out is wanted."""
+    return any(part.startswith(_HIDDEN) and "=" not in part for part in path.parts if part not in beside.parts)
+
+
+def _format_of(path: Path) -> str | None:
+    return _FORMATS.get(re.sub(r"\.(gz|zst)$", "", path.name.lower()).rpartition(".")[2])

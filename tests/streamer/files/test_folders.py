@@ -1,0 +1,71 @@
+"""Logs in many files, as Spark, Hive and pandas leave them."""
+
+import json
+
+import pyarrow as pa
+import pyarrow.csv
+import pyarrow.parquet as pq
+import pytest
+
+from streamer.errors import UserError
+from streamer.files.log_file import LogFile, Options, open_database
+
+
+def write(folder, name, ids):
+    path, table = folder / "log" / name, pa.table({"ts": [1_700_000_000] * len(ids), "id": ids})
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if path.suffix.startswith(".json"):
+        path.write_text("".join(json.dumps(row) + "\n" for row in table.to_pylist()))
+    else:
+        (pq.write_table if path.suffix == ".parquet" else pyarrow.csv.write_csv)(table, path)
+
+
+def read(folder, pattern="", field="id"):
+    with open_database(folder) as database:
+        LogFile(folder / "log" / pattern).load(database, "log", ["ts", field], Options())
+        return [value for (value,) in database.sql("SELECT f1::VARCHAR FROM log ORDER BY origin").fetchall()]
+
+
+@pytest.mark.parametrize("pattern", ["", "*", "*.parquet", "**", "**/*.parquet"])
+def test_each_part_is_read_once_and_unfinished_ones_never(tmp_path, pattern):
+    write(tmp_path, "monday.parquet/part-0.parquet", ["a"])
+    write(tmp_path, "tuesday.parquet/part-0.parquet", ["b"])
+    write(tmp_path, "tuesday.parquet/_temporary/0/part-0.parquet", ["b"])
+    write(tmp_path, ".ipynb_checkpoints/copy.parquet", ["b"])
+    (tmp_path / "log/_SUCCESS").touch()
+    assert read(tmp_path, pattern) == ["a", "b"]
+
+
+@pytest.mark.parametrize("pattern", ["_old", "_old/*.csv", "_old/a.csv"])
+def test_a_hidden_folder_is_read_when_it_is_named(tmp_path, pattern):
+    write(tmp_path, "_old/a.csv", ["a"])
+    assert read(tmp_path, pattern) == ["a"]
+
+
+@pytest.mark.parametrize("ending", ["parquet", "csv"])
+def test_a_folders_name_becomes_a_field(tmp_path, ending):
+    write(tmp_path, f"shop=north/a.{ending}", ["a"])
+    write(tmp_path, f"shop=south/a.{ending}", ["b"])
+    assert read(tmp_path, field="shop") == ["north", "south"]
+
+
+@pytest.mark.parametrize("ending", ["parquet", "csv", "jsonl", "json"])
+def test_a_folders_name_replaces_no_column(tmp_path, ending):
+    write(tmp_path, f"id=9/json=1/message=2/a.{ending}", ["a", "b"])
+    assert read(tmp_path) == ["a", "b"]
+
+
+def test_a_delta_table_is_refused(tmp_path):
+    write(tmp_path, "part-0.parquet", ["a"])
+    write(tmp_path, "_delta_log/0.json", ["a"])
+    with pytest.raises(UserError, match="is a Delta table"):
+        read(tmp_path)
+
+
+def test_floats_in_one_file_round_no_ids_of_another(tmp_path):
+    write(tmp_path, "a.parquet", [7])
+    write(tmp_path, "b.parquet", [float("nan")])
+    assert read(tmp_path) == ["7.0", "nan"]
+    write(tmp_path, "c.parquet", [2**60 + 1])
+    with pytest.raises(UserError, match=r"id has long integers in some files .* and floats in others"):
+        read(tmp_path)
