@@ -96,7 +96,10 @@ class View:
         for feature in features:
             if feature not in types:
                 raise FeastError(f"Feast view {self.name!r} has no feature {feature!r} (it has {', '.join(types)})")
-        self.schema = pa.schema([(name, from_feast_to_pyarrow_type(types[name])) for name in features])
+        try:
+            self.schema = pa.schema([(name, from_feast_to_pyarrow_type(types[name])) for name in features])
+        except ValueError as error:
+            raise FeastError(f"Feast view {self.name!r} has a feature of an unsupported type: {error}") from error
 
     def read_online(self, keys: Sequence[pa.Array]) -> tuple[np.ndarray, pa.Table]:
         """Each entity's latest values and their times, which are NEVER for an entity that has none."""

@@ -235,3 +235,9 @@ def test_what_is_missing_from_the_repo_is_named(tmp_path):
         open_views(tmp_path, {"usres": ["score"]}, identify)
     with pytest.raises(FeastError, match=r"no feature 'age'.*it has score"):
         open_views(tmp_path, {"users": ["age"]}, identify)
+
+
+def test_a_feature_of_a_type_that_cannot_be_read_is_refused(tmp_path):
+    repo(tmp_path, [(1, b"bytes", 0)])
+    with pytest.raises(FeastError, match=r"'users' has a feature of an unsupported type.*Bytes"):
+        view(tmp_path)
