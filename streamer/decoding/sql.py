@@ -39,10 +39,10 @@ def time_ms(column: str, kind: str, time_format: str | None) -> str:
         ms = f"epoch_ms(try_strptime(trim({column}::VARCHAR), {literal(time_format)}))"
     else:
         number = f"TRY_CAST({column} AS DOUBLE)"
-        # From 1973 to 5138 the four units cannot be confused. Smaller numbers may be 20240131, or any unit.
+        # From 1983 to 5138 the four units cannot be confused. Other numbers may be 20240131 or 202401311200.
         scale = _MICROSECONDS[time_format] if time_format else (
-            f"CASE WHEN {number} < 1e8 THEN NULL WHEN {number} < 1e11 THEN 1e6 WHEN {number} < 1e14 THEN 1e3 "
-            f"WHEN {number} < 1e17 THEN 1 ELSE 1e-3 END"
+            f"CASE WHEN {number} < 1e8 THEN NULL WHEN {number} < 1e11 THEN 1e6 WHEN {number} < 4e11 THEN NULL "
+            f"WHEN {number} < 1e14 THEN 1e3 WHEN {number} < 1e17 THEN 1 ELSE 1e-3 END"
         )  # fmt: skip
         ms = f"TRY_CAST(floor(round({number} * {scale}) / 1000) AS BIGINT)"
         if kind == "VARCHAR":

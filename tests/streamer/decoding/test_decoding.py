@@ -140,6 +140,8 @@ def test_a_time_format_settles_what_is_ambiguous():
         ({"ts": None}, "'ts' is missing"),
         ({"ts": "01/02/2023"}, "time_format"),
         ({"ts": 20230201}, "time_format"),
+        ({"ts": 202302011200}, "time_format"),
+        ({"ts": 230201120000}, "time_format"),
         ({"ts": 1e300}, "time_format"),
         ({"ts": T0 + 3_600_001}, "in the future"),
         ({"impression_id": ""}, "'impression_id' is missing"),
