@@ -23,13 +23,16 @@ class Paths:
 
     def __init__(self, location: str) -> None:
         named = [Path(location)] if Path(location).exists() else _matching(location)
-        found = sorted({file for path in named for file in (_within(path) if path.is_dir() else [path])})
-        formats = {_format_of(path) for path in found}
+        found = sorted({file for path in named for file in (_within(path) if path.is_dir() else [path])}, key=_counting)
         if not found:
             raise UserError(f"there is no Parquet, CSV or JSON Lines file at {location}")
-        if len(formats) > 1 or None in formats:
-            raise UserError(f"{location} must be of one format, and end in .{', .'.join(_FORMATS)} (then .gz or .zst)")
-        self.format = formats.pop()
+        self.format = _format_of(found[0])
+        # Skipping events.jsonl.1, say, would lose a part of the log.
+        for odd in (path for path in found if _format_of(path) != self.format or not self.format):
+            raise UserError(
+                f"cannot read {odd}: a log's files must be of one format, and end in .{', .'.join(_FORMATS)} "
+                "(then .gz or .zst); a quoted glob can leave others out"
+            )
         filled = [sql.literal(glob.escape(str(path))) for path in found if path.stat().st_size]
         if not filled:
             raise UserError(f"{location} is empty")
@@ -53,12 +56,17 @@ def _within(folder: Path) -> list[Path]:
     paths = list(folder.rglob("*"))
     for log in (path for path in paths if path.name == "_delta_log"):
         raise UserError(f"{log.parent} is a Delta table, whose files may hold deleted rows; export it first")
-    return [path for path in paths if _format_of(path) and path.is_file() and not _is_hidden(path, beside=folder)]
+    return [path for path in paths if path.is_file() and not _is_hidden(path, beside=folder)]
 
 
 def _is_hidden(path: Path, beside: Path) -> bool:
     """What the user has typed out is wanted."""
     return any(part.startswith(_HIDDEN) and "=" not in part for part in path.parts if part not in beside.parts)
+
+
+def _counting(path: Path) -> list[str]:
+    """day_2 comes before day_10, which matters for rows without a time."""
+    return [re.sub(r"\d+", lambda digits: digits[0].zfill(30), str(path)), str(path)]
 
 
 def _format_of(path: Path) -> str | None:

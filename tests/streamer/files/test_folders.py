@@ -55,6 +55,21 @@ def test_a_folders_name_replaces_no_column(tmp_path, ending):
     assert read(tmp_path) == ["a", "b"]
 
 
+def test_numbered_files_are_read_in_the_order_of_their_numbers(tmp_path):
+    for day in range(12):
+        write(tmp_path, f"day_{day}.csv", [day])
+    assert read(tmp_path) == [str(day) for day in range(12)]
+
+
+@pytest.mark.parametrize("other", ["events.jsonl.1", "a.jsonl.bz2", "more.csv"])
+def test_no_file_is_skipped_unasked(tmp_path, other):
+    write(tmp_path, "events.jsonl", ["a"])
+    write(tmp_path, other, ["b"])
+    with pytest.raises(UserError, match="must be of one format"):
+        read(tmp_path)
+    assert read(tmp_path, "*.jsonl") == ["a"]
+
+
 def test_a_delta_table_is_refused(tmp_path):
     write(tmp_path, "part-0.parquet", ["a"])
     write(tmp_path, "_delta_log/0.json", ["a"])
