@@ -17,6 +17,7 @@ AS_LINES = (
     "strict_mode = false, max_line_size = 16000000, hive_partitioning = false"
 )
 IRREGULAR = "it is no regular CSV; its lines must all end alike (LF or CRLF), and its quotes must close"
+_SEPARATOR = r"[,;|\t]"
 _TITLE_CELLS = 2  # at most
 
 
@@ -28,9 +29,15 @@ def loose(name: str) -> str:
 def title_rows(cursor: duckdb.DuckDBPyConnection, paths: Paths, fields: Sequence[str] = ()) -> int:
     """How many lines come before the header: the first that names the most fields, or else that is no title."""
     lines = cursor.sql(f"FROM read_csv({paths.first}, {AS_LINES}, ignore_errors = true) LIMIT 20").fetchall()
-    cells = [list(filter(None, map(loose, re.split(r'[,;|\t"]', line or "")))) for (line,) in lines]
+    cells = [_cells(line or "") for (line,) in lines]
     ranks = [(len({*line}.intersection(map(loose, fields))), len(line) > _TITLE_CELLS) for line in cells]
     return ranks.index(max(ranks)) if ranks else 0
+
+
+def _cells(line: str) -> list[str]:
+    """Up to the last filled one. A spreadsheet pads a title at its end, and pandas leaves a header's start empty."""
+    unquoted = re.sub(r'"[^"]*"', lambda cell: re.sub(_SEPARATOR, "", cell[0][1:-1]), line)
+    return [loose(cell) for cell in re.split(_SEPARATOR, unquoted.rstrip(",;|\t "))]
 
 
 class Csv:

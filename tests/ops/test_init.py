@@ -59,6 +59,15 @@ def test_two_files_with_fields_that_give_the_label_away(project, capsys):
         main(["init", "--impressions", "any.csv", "--out", str(project.path)])
 
 
+def test_files_that_pandas_wrote_with_its_index(project):
+    impressions, clicks = project.folder / "i.csv", project.folder / "c.csv"
+    IMPRESSIONS.drop_columns("tags").to_pandas().to_csv(impressions)
+    CLICKS.to_pandas().to_csv(clicks)
+    settings, counts = init(project, impressions, clicks)
+    assert settings["features"].keys() == FEATURES.keys() - {"tags"}
+    assert counts["positives"] >= 0.99 * len(CLICKS)
+
+
 def test_slates_and_clicks_in_one_file(project):
     flat, clicks = slate_logs(minutes=6)
     settings, counts = init(project, write_lines(project.folder / "e.jsonl", in_one_log(as_slates(flat), clicks)))
