@@ -1,6 +1,7 @@
 """Which files a log consists of."""
 
 import glob
+import os
 import re
 from pathlib import Path
 
@@ -23,7 +24,9 @@ class Paths:
 
     def __init__(self, location: str) -> None:
         named = [Path(location)] if Path(location).exists() else _matching(location)
-        found = sorted({file for path in named for file in (_within(path) if path.is_dir() else [path])}, key=_counting)
+        files = (file for path in named for file in (_within(path) if path.is_dir() else [path]))
+        # A link such as `latest` leads to a file a second time.
+        found = sorted({os.path.realpath(file): file for file in sorted(files, reverse=True)}.values(), key=_counting)
         if not found:
             raise UserError(f"there is no Parquet, CSV or JSON Lines file at {location}")
         self.format = _format_of(found[0])
@@ -33,6 +36,8 @@ class Paths:
                 f"cannot read {odd}: a log's files must be of one format, and end in .{', .'.join(_FORMATS)} "
                 "(then .gz or .zst); a quoted glob can leave others out"
             )
+        for broken in (path for path in found if not path.exists()):
+            raise UserError(f"{broken} is a link to nothing")
         filled = [sql.literal(glob.escape(str(path))) for path in found if path.stat().st_size]
         if not filled:
             raise UserError(f"{location} is empty")
@@ -48,15 +53,18 @@ class Paths:
 
 
 def _matching(pattern: str) -> list[Path]:
-    paths = map(Path, glob.glob(pattern, recursive=True))  # noqa: PTH207
-    return [path for path in paths if not _is_hidden(path, beside=Path(pattern))]
+    return [path for path in _glob(pattern) if not _is_hidden(path, beside=Path(pattern))]
 
 
 def _within(folder: Path) -> list[Path]:
-    paths = list(folder.rglob("*"))
+    paths = _glob(f"{glob.escape(str(folder))}/**")
     for log in (path for path in paths if path.name == "_delta_log"):
         raise UserError(f"{log.parent} is a Delta table, whose files may hold deleted rows; export it first")
-    return [path for path in paths if path.is_file() and not _is_hidden(path, beside=folder)]
+    return [path for path in paths if not path.is_dir() and not _is_hidden(path, beside=folder)]
+
+
+def _glob(pattern: str) -> list[Path]:
+    return [*map(Path, glob.glob(pattern, recursive=True))]  # noqa: PTH207 (pathlib's follows no links)
 
 
 def _is_hidden(path: Path, beside: Path) -> bool:

@@ -70,6 +70,17 @@ def test_no_file_is_skipped_unasked(tmp_path, other):
     assert read(tmp_path, "*.jsonl") == ["a"]
 
 
+def test_links_are_followed_and_lead_to_no_file_twice(tmp_path):
+    write(tmp_path, "day-2/a.csv", ["b"])
+    write(tmp_path, "../archive/a.csv", ["a"])
+    (tmp_path / "log/day-1").symlink_to(tmp_path / "archive")
+    (tmp_path / "log/latest").symlink_to("day-2")
+    assert read(tmp_path) == ["a", "b"]
+    (tmp_path / "log/day-3.csv").symlink_to("gone.csv")
+    with pytest.raises(UserError, match=r"day-3\.csv is a link to nothing"):
+        read(tmp_path)
+
+
 def test_a_delta_table_is_refused(tmp_path):
     write(tmp_path, "part-0.parquet", ["a"])
     write(tmp_path, "_delta_log/0.json", ["a"])
