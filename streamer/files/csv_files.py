@@ -17,7 +17,7 @@ AS_LINES = (
     "strict_mode = false, max_line_size = 16000000, hive_partitioning = false"
 )
 IRREGULAR = "it is no regular CSV; its lines must all end alike (LF or CRLF), and its quotes must close"
-_SEPARATOR = r"[,;|\t]"
+_SEPARATORS = ",;|\t"
 _TITLE_CELLS = 2  # at most
 
 
@@ -36,8 +36,8 @@ def title_rows(cursor: duckdb.DuckDBPyConnection, paths: Paths, fields: Sequence
 
 def _cells(line: str) -> list[str]:
     """Up to the last filled one. A spreadsheet pads a title at its end, and pandas leaves a header's start empty."""
-    unquoted = re.sub(r'"[^"]*"', lambda cell: re.sub(_SEPARATOR, "", cell[0][1:-1]), line)
-    return [loose(cell) for cell in re.split(_SEPARATOR, unquoted.rstrip(",;|\t "))]
+    unquoted = re.sub(r'"[^"]*"', lambda cell: re.sub(f"[{_SEPARATORS}]", "", cell[0][1:-1]), line)
+    return [loose(cell) for cell in re.split(f"[{_SEPARATORS}]", unquoted.rstrip(f"{_SEPARATORS} "))]
 
 
 class Csv:
@@ -57,8 +57,9 @@ class Csv:
         quote = '"' if separator != "\t" or quote == '"' else ""
         escape = escape if quote and escape == "\\" else quote
         dialect += f", delim = {sql.literal(separator)}, quote = '{quote}', escape = '{escape}'"
-        self.rows = paths.table(cursor, "read_csv", f"{dialect}, {KEEP_BAD_ROWS}")
-        self._cursor, self._good_rows = cursor, paths.table(cursor, "read_csv", f"{dialect}, ignore_errors = true")
+        arguments = paths.arguments(cursor, "read_csv", f"{dialect}, ignore_errors = true")
+        self.rows = f"read_csv({arguments}, {KEEP_BAD_ROWS})"
+        self._cursor, self._good_rows = cursor, f"read_csv({arguments})"
         self._has_semicolons = separator == ";"
 
     def with_decimal_point(self, column: str) -> str:

@@ -80,8 +80,10 @@ class LogFile:
         """Those of the first rows."""
         with self._reading():
             if self.format == "csv":
+                if columns:
+                    return list(columns)
                 options = f"skip = {title_rows(database, self._paths)}, ignore_errors = true"
-                return list(columns) or database.sql(f"FROM {self._paths.table(database, 'read_csv', options)}").columns
+                return database.sql(f"FROM read_csv({self._paths.arguments(database, 'read_csv', options)})").columns
             if self.format == "parquet":
                 return list(_columns(database.sql(f"FROM {self._parquet(database)}")))
             messages = database.cursor().sql(self._messages()).limit(SAMPLE_EVENTS).fetchall()
@@ -93,7 +95,7 @@ class LogFile:
         return names if all(re.fullmatch(r"column\d+", name) for name in names) else []
 
     def _parquet(self, cursor: duckdb.DuckDBPyConnection) -> str:
-        return self._paths.table(cursor, "read_parquet", "union_by_name = true")
+        return f"read_parquet({self._paths.arguments(cursor, 'read_parquet', 'union_by_name = true')})"
 
     def _messages(self) -> str:
         if self.format == "messages":

@@ -44,12 +44,13 @@ class Paths:
         self.all, self.first = f"[{', '.join(filled)}]", filled[0]
         self._folder_fields = {part.partition("=")[0].lower() for p in found for part in p.parent.parts if "=" in part}
 
-    def table(self, cursor: duckdb.DuckDBPyConnection, reader: str, options: str) -> str:
-        """With a column for a folder named day=2024-05-01, unless DuckDB would put that over the files' own."""
-        own = f"{reader}({self.all}, {options}, hive_partitioning = false)"
-        if self._folder_fields and self._folder_fields.isdisjoint(map(str.lower, cursor.sql(f"FROM {own}").columns)):
-            return f"{reader}({self.all}, {options})"
-        return own
+    def arguments(self, cursor: duckdb.DuckDBPyConnection, reader: str, options: str) -> str:
+        """For the reader. A folder named day=2024-05-01 gives a column, unless that would replace the files' own."""
+        own = f"{self.all}, {options}, hive_partitioning = false"
+        if not self._folder_fields:
+            return own
+        columns = map(str.lower, cursor.sql(f"FROM {reader}({own})").columns)
+        return f"{self.all}, {options}" if self._folder_fields.isdisjoint(columns) else own
 
 
 def _matching(pattern: str) -> list[Path]:
