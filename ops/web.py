@@ -89,7 +89,7 @@ class _LimitedHeads(HttpToolsProtocol):
 
     _head_bytes: int | None = 0  # None within a body
 
-    def data_received(self, data: bytes) -> None:
+    def data_received(self, data: bytes | memoryview) -> None:
         if self._head_bytes is not None:
             self._head_bytes += len(data)
         super().data_received(data)
