@@ -23,8 +23,9 @@ from streamer.decoding.decoder import stream_fields
 from streamer.decoding.encoder import Encoder, Problems, encode_feature
 from streamer.decoding.messages import named_columns
 from streamer.errors import UserError, suggestion
-from streamer.files.log_file import BLOCK_ROWS, LogFile, Options, open_database
+from streamer.files.log_file import BLOCK_ROWS, LogFile, open_database
 from streamer.files.logs import load_logs
+from streamer.files.options import Options
 from streamer.serving.subscriber import load_version
 from streamer.state.store import Store
 from streamer.state.versions import Versions

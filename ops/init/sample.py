@@ -13,7 +13,8 @@ import pyarrow.compute as pc
 from streamer.decoding.ids import hash_ids
 from streamer.decoding.messages import named_columns
 from streamer.errors import UserError
-from streamer.files.log_file import LogFile, Options
+from streamer.files.log_file import LogFile
+from streamer.files.options import Options
 
 MOST_FIELDS = 300
 _NUMBER_SAMPLE = 5000
@@ -29,7 +30,8 @@ class Sample:
         names = [name for name in usable_names(log.field_names(database, header)) if name]
         if not 0 < len(names) <= MOST_FIELDS:
             raise UserError(f"{log.location} has {len(names)} fields; init needs from 1 to {MOST_FIELDS}")
-        log.load(database, "sampled", names, Options(columns=header, numeric=names, as_text=True, limit=rows))
+        options = Options(columns=header, numeric=names, as_text=True, limit=rows, optional=names)
+        log.load(database, "sampled", names, options)
         table = database.sql("FROM sampled WHERE problem IS NULL").to_arrow_table()
         database.execute("DROP TABLE sampled")
         if not len(table):

@@ -88,7 +88,7 @@ def encode_feature(name: str, kind: Kind, values: pa.Array, problems: Problems) 
         values = values.dictionary_decode()
     try:
         ids, lengths = _ENCODERS[kind](name, values, problems)
-    except (pa.ArrowNotImplementedError, pa.ArrowTypeError) as error:
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError) as error:
         hint = "; declare it as multi" if is_list(values.type) and kind != "multi" else ""
         raise UserError(f"feature {name!r} is {kind}, but its values are of type {values.type}{hint}") from error
     return (number_keys if kind == "scaled" else mix_all)(name_key(name), ids), lengths
@@ -135,10 +135,13 @@ def _numbers(name: str, values: pa.Array, problems: Problems) -> np.ndarray:
     try:
         return values.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False, writable=True)
     except pa.ArrowInvalid:
+        values = values.cast(pa.large_string())  # older Parquet writers leave text unmarked, as bytes
         read = sql.query(
             f"""SELECT number, number IS NULL AND lower(trim(text)) NOT IN {_NO_NUMBER} AS bad FROM (
                 SELECT text, CASE lower(text) WHEN 'true' THEN 1 WHEN 'false' THEN 0
-                    ELSE TRY_CAST(if(regexp_full_match(text, '{_GROUPED}'), replace(text, ',', ''), text) AS DOUBLE)
+                    ELSE coalesce(
+                        TRY_CAST(if(regexp_full_match(text, '{_GROUPED}'), replace(text, ',', ''), text) AS DOUBLE),
+                        {sql.iso_ms("text")} // 1000)
                 END AS number FROM input)""",
             text=values,
         )

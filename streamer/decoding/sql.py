@@ -34,9 +34,9 @@ def identifier(name: str) -> str:
 def time_ms(column: str, kind: str, time_format: str | None) -> str:
     """Epoch milliseconds from a column of DuckDB type `kind`, or NULL."""
     if kind.startswith(("TIMESTAMP", "DATE")):
-        ms = f"epoch_ms({column}::TIMESTAMPTZ)"  # it takes no nanoseconds with a zone, which pandas writes
+        ms = _floor_ms(f"{column}::TIMESTAMPTZ")  # it takes no nanoseconds with a zone, which pandas writes
     elif time_format and time_format not in _MICROSECONDS:
-        ms = f"epoch_ms(try_strptime(trim({column}::VARCHAR), {literal(time_format)}))"
+        ms = _floor_ms(f"try_strptime(trim({column}::VARCHAR), {literal(time_format)})")
     else:
         number = f"TRY_CAST({column} AS DOUBLE)"
         # From 1983 to 5138 the four units cannot be confused. Other numbers may be 20240131 or 202401311200.
@@ -46,6 +46,16 @@ def time_ms(column: str, kind: str, time_format: str | None) -> str:
         )  # fmt: skip
         ms = f"TRY_CAST(floor(round({number} * {scale}) / 1000) AS BIGINT)"
         if kind == "VARCHAR":
-            year_first = rf"regexp_matches({column}, '^\s*\d{{4}}[-/]\d')"
-            ms = f"coalesce({ms}, CASE WHEN {year_first} THEN epoch_ms(TRY_CAST({column} AS TIMESTAMPTZ)) END)"
+            ms = f"coalesce({ms}, {iso_ms(column)})"
     return ms
+
+
+def iso_ms(text: str) -> str:
+    """Epoch milliseconds from text that begins with the year, or NULL."""
+    year_first = rf"regexp_matches({text}, '^\s*\d{{4}}[-/]\d')"
+    return f"CASE WHEN {year_first} THEN {_floor_ms(f'TRY_CAST({text} AS TIMESTAMPTZ)')} END"
+
+
+def _floor_ms(timestamp: str) -> str:
+    """epoch_ms would round up, and so let an event see a feature from just after it."""
+    return f"floor(epoch_us({timestamp}) / 1000)::BIGINT"

@@ -2,8 +2,11 @@
 
 import re
 from collections.abc import Sequence
+from itertools import groupby
+from pathlib import Path
 
 import duckdb
+import pyarrow as pa
 
 from streamer.decoding import sql
 from streamer.decoding.probation import SAMPLE_EVENTS
@@ -19,6 +22,8 @@ AS_LINES = (
 IRREGULAR = "it is no regular CSV; its lines must all end alike (LF or CRLF), and its quotes must close"
 _SEPARATORS = ",;|\t"
 _TITLE_CELLS = 2  # at most
+_HEAD_BYTES = 256 << 10
+_CODECS = {".gz": "gzip", ".zst": "zstd"}
 
 
 def loose(name: str) -> str:
@@ -26,12 +31,22 @@ def loose(name: str) -> str:
     return re.sub(r"[\s_-]+", "", name).casefold()
 
 
-def title_rows(cursor: duckdb.DuckDBPyConnection, paths: Paths, fields: Sequence[str] = ()) -> int:
-    """How many lines come before the header: the first that names the most fields, or else that is no title."""
-    lines = cursor.sql(f"FROM read_csv({paths.first}, {AS_LINES}, ignore_errors = true) LIMIT 20").fetchall()
-    cells = [_cells(line or "") for (line,) in lines]
+def header_of(path: Path, fields: Sequence[str] = ()) -> tuple[int, str]:
+    """The first line that names the most fields, or else that is no title, and how many lines come before it."""
+    with pa.input_stream(path, _CODECS.get(path.suffix.lower())) as file:
+        lines = file.read(_HEAD_BYTES).splitlines()[:20] or [b""]
+    cells = [_cells(line.decode("utf-8-sig", "replace")) for line in lines]
     ranks = [(len({*line}.intersection(map(loose, fields))), len(line) > _TITLE_CELLS) for line in cells]
-    return ranks.index(max(ranks)) if ranks else 0
+    title_rows = ranks.index(max(ranks))
+    try:
+        return title_rows, [line.decode("utf-8-sig") for line in lines[: title_rows + 1]][-1]
+    except UnicodeDecodeError as error:
+        raise UserError(f"{path} is not UTF-8 text; save it as CSV UTF-8") from error
+
+
+def by_header(paths: Paths, fields: Sequence[str]) -> list[Paths]:
+    """Runs of files that begin alike. DuckDB would read only the columns that the first file has."""
+    return [Paths(list(run)) for _, run in groupby(paths.files, lambda path: header_of(path, fields))]
 
 
 def _cells(line: str) -> list[str]:
@@ -46,9 +61,10 @@ class Csv:
     def __init__(
         self, cursor: duckdb.DuckDBPyConnection, paths: Paths, fields: Sequence[str], columns: Sequence[str]
     ) -> None:
-        header = f"header = true, skip = {title_rows(cursor, paths, fields)}"
         if columns:
             header = f"header = false, names = [{', '.join(map(sql.literal, columns))}]"
+        else:
+            header = f"header = true, skip = {header_of(paths.files[0], fields)[0]}"
         # strict_mode = false would take mixed line ends, but also drop a row's extra cells and so shift its values.
         dialect = f"{header}, all_varchar = true, comment = ''"
         sniffed = f"SELECT Delimiter, Quote, Escape FROM sniff_csv({paths.first}, {dialect}, ignore_errors = true)"

@@ -12,7 +12,8 @@ from streamer.config.settings import POSITION, ROW, TELL_APART, Config
 from streamer.decoding.layout import Layout, word_ids
 from streamer.decoding.probation import missing_field
 from streamer.errors import UserError
-from streamer.files.log_file import BLOCK_ROWS, LogFile, Options
+from streamer.files.log_file import BLOCK_ROWS, LogFile
+from streamer.files.options import Options
 from streamer.logs import log as logger
 
 _SLATES_AT_A_TIME = 2048
@@ -43,8 +44,9 @@ def load_logs(
         stream, layout = config.streams[name], Layout(config, name, fields[name], shared, spread=not whole_rows)
         slate = config.impressions.slate if name == "impressions" else None
         options = Options(
-            stream.time_format, stream.columns, config.number_features, slate, bool(layout.slate), whole_rows
-        )
+            stream.time_format, stream.columns, config.number_features, slate, bool(layout.slate), whole_rows,
+            optional=stream.optional,
+        )  # fmt: skip
         found = log.load(database, f"logged_{name}", layout.logged, options)
         needed = [field for field in layout.logged if field not in (*stream.optional, ROW, POSITION)]
         log.require(name, (field for field in needed if not slate or field in (stream.time, slate)), found)

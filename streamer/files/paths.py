@@ -3,6 +3,7 @@
 import glob
 import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 import duckdb
@@ -20,29 +21,36 @@ _HIDDEN = ".", "_"  # as are checkpoints, markers and unfinished parts
 
 
 class Paths:
-    """From a file, a folder or a glob. `all` and `first` are for DuckDB's readers."""
+    """Files of one format, in order. `all` and `first` are for DuckDB's readers."""
 
-    def __init__(self, location: str) -> None:
+    def __init__(self, files: Sequence[Path]) -> None:
+        self.files, self.format = files, _format_of(files[0])
+        literals = [sql.literal(glob.escape(str(path))) for path in files]
+        self.all, self.first = f"[{', '.join(literals)}]", literals[0]
+        self._folder_fields = {part.partition("=")[0].lower() for p in files for part in p.parent.parts if "=" in part}
+
+    @classmethod
+    def at(cls, location: str) -> "Paths":
+        """From a file, a folder or a glob."""
         named = [Path(location)] if Path(location).exists() else _matching(location)
         files = (file for path in named for file in (_within(path) if path.is_dir() else [path]))
-        # A link such as `latest` leads to a file a second time.
-        found = sorted({os.path.realpath(file): file for file in sorted(files, reverse=True)}.values(), key=_counting)
-        if not found:
+        once: dict[str, Path] = {}
+        for file in sorted(files, key=_counting):
+            once.setdefault(os.path.realpath(file), file)  # a link such as `latest` leads to a file a second time
+        if not (found := list(once.values())):
             raise UserError(f"there is no Parquet, CSV or JSON Lines file at {location}")
-        self.format = _format_of(found[0])
+        first_format = _format_of(found[0])
         # Skipping events.jsonl.1, say, would lose a part of the log.
-        for odd in (path for path in found if _format_of(path) != self.format or not self.format):
+        for odd in (path for path in found if _format_of(path) != first_format or not first_format):
             raise UserError(
                 f"cannot read {odd}: a log's files must be of one format, and end in .{', .'.join(_FORMATS)} "
                 "(then .gz or .zst); a quoted glob can leave others out"
             )
         for broken in (path for path in found if not path.exists()):
             raise UserError(f"{broken} is a link to nothing")
-        filled = [sql.literal(glob.escape(str(path))) for path in found if path.stat().st_size]
-        if not filled:
+        if not (filled := [path for path in found if path.stat().st_size]):
             raise UserError(f"{location} is empty")
-        self.all, self.first = f"[{', '.join(filled)}]", filled[0]
-        self._folder_fields = {part.partition("=")[0].lower() for p in found for part in p.parent.parts if "=" in part}
+        return cls(filled)
 
     def arguments(self, cursor: duckdb.DuckDBPyConnection, reader: str, options: str) -> str:
         """For the reader. A folder named day=2024-05-01 gives a column, unless that would replace the files' own."""

@@ -1,4 +1,5 @@
 import json
+from datetime import UTC, date, datetime
 from decimal import Decimal
 
 import numpy as np
@@ -6,7 +7,7 @@ import pyarrow as pa
 import pytest
 
 from streamer.decoding.decoder import Block, decoders_for
-from streamer.decoding.encoder import Encoder
+from streamer.decoding.encoder import Encoder, encode_feature
 from streamer.decoding.ids import hash_ids
 from streamer.decoding.messages import parse_messages
 from streamer.errors import UserError
@@ -31,6 +32,12 @@ def contents(*messages, **changes):
     found, rejects = decode(*messages, **changes)
     assert not rejects
     return list(zip(found.time_ms.tolist(), found.key.tolist(), found.samples.fingerprints().tolist(), strict=True))
+
+
+def encoded(kind, values):
+    problems = {}
+    keys, lengths = encode_feature("feature", kind, pa.array(values), problems)
+    return keys.tolist(), lengths.tolist(), problems
 
 
 def one_id(value, kind=None):
@@ -90,6 +97,7 @@ def test_spellings_of_a_message_agree():
         *({"tags": tags} for tags in ("1,2", "1|2", "1; 2", "[1, 2]", "['1', '2']", ["1", None, 2.0])),
         *({"ts": ts} for ts in (T0 / 1000, T0 * 1000, T0 * 10**6, str(T0), "2023-11-14T22:14:00Z")),
         *({"ts": ts} for ts in ("2023-11-14 22:14:00", "2023-11-15T00:14:00.000+02:00")),
+        *({"ts": ts} for ts in (T0 * 1000 + 900, "2023-11-14T22:14:00.000900Z")),
     ]
     assert len(set(contents(*same))) == 1
 
@@ -108,6 +116,23 @@ def test_odd_numbers_and_empty_lists_are_read():
     assert len(set(contents(*({"price": price} for price in prices)))) == len(prices)
 
 
+@pytest.mark.parametrize("kind", ["numeric", "scaled"])
+@pytest.mark.parametrize("value", [date(2024, 5, 1), datetime(2024, 5, 1, 12, 30, tzinfo=UTC)])
+def test_a_date_is_the_same_number_typed_or_as_text(kind, value):
+    assert encoded(kind, [value, None]) == encoded(kind, [value.isoformat(), None])
+
+
+@pytest.mark.parametrize("kind", ["categorical", "numeric", "scaled", "multi"])
+def test_text_that_is_stored_as_bytes(kind):
+    assert encoded(kind, [b"7", b"N/A", b"cheap", None]) == encoded(kind, ["7", "N/A", "cheap", None])
+
+
+@pytest.mark.parametrize("kind", ["numeric", "scaled", "multi"])
+def test_bytes_that_are_no_text_are_named(kind):
+    with pytest.raises(UserError, match=f"'feature' is {kind}, but its values are of type binary"):
+        encoded(kind, [b"\xff"])
+
+
 def test_nested_fields_and_names_that_look_like_code():
     name = "a'\"/~$ [b]"
     features = {"context.device": "categorical", name: "categorical"}
@@ -121,6 +146,7 @@ def test_nested_fields_and_names_that_look_like_code():
 
 
 def test_a_time_format_settles_what_is_ambiguous():
+    assert contents({"ts": "14.11.23 22:14:00.0009"}, impressions={"time_format": "%d.%m.%y %H:%M:%S.%f"})[0][0] == T0
     assert contents({"ts": "14/11/2023 22:14"}, impressions={"time_format": "%d/%m/%Y %H:%M"})[0][0] == T0
     assert contents({"ts": 1500}, impressions={"time_format": "ms"})[0][0] == 1500
 

@@ -53,6 +53,8 @@ SAVED = {
     "empty rows.csv": lambda: (as_csv().replace("\n", "\n\n", 5) + ",,,,,,,,\n  \n").encode(),
     "header.csv": lambda: as_csv().replace("user_id,item_id", " User ID ,ITEM_ID").encode(),
     "it's [1].csv.gz": lambda: gzip.compress(as_csv().encode()),
+    "PACKED.CSV.GZ": lambda: gzip.compress(as_csv().encode()),
+    "packed.csv.zst": lambda: pa.compress(as_csv().encode(), "zstd", asbytes=True),
     "plain.jsonl": lambda: as_lines().encode(),
     "windows.ndjson": lambda: (as_lines() + "\n").replace("\n", "\r\n").encode("utf-8-sig"),
     "packed.jsonl.gz": lambda: gzip.compress(as_lines().encode()),
@@ -78,6 +80,7 @@ def test_any_row_order_typed_times_and_a_folder_of_parts(project, clean):
 @pytest.mark.parametrize("zone", [None, "UTC", "Europe/Berlin"])
 def test_every_type_of_time(project, clean, unit, zone):
     times = IMPRESSIONS["ts"].cast(pa.timestamp("ms")).cast(pa.timestamp(unit, zone))
+    times = pc.add(times, pa.scalar(0 if unit == "ms" else 900, pa.duration("us")).cast(pa.duration(unit)))
     assert outcome(project.backtest(IMPRESSIONS.set_column(1, "ts", times), CLICKS)) == clean
 
 
@@ -146,6 +149,13 @@ def test_a_missing_or_broken_file_is_named(project):
     (project.folder / "cut.parquet").write_bytes(b"PAR1 and no more")
     with pytest.raises(UserError, match=r"cannot read .*cut\.parquet"):
         project.backtest(project.folder / "cut.parquet", CLICKS)
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "cp1252"])
+def test_a_csv_in_another_encoding_is_named(project, encoding):
+    (project.folder / "log.csv").write_text(as_csv().replace("segment", "Größe"), encoding=encoding)
+    with pytest.raises(UserError, match=r"log\.csv is not UTF-8 text"):
+        project.backtest(project.folder / "log.csv", CLICKS)
 
 
 def test_logs_without_rows(project):

@@ -8,7 +8,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from streamer.errors import UserError
-from streamer.files.log_file import LogFile, Options, open_database
+from streamer.files.log_file import LogFile, open_database
+from streamer.files.options import Options
 
 
 def write(folder, name, ids):
@@ -95,3 +96,34 @@ def test_floats_in_one_file_round_no_ids_of_another(tmp_path):
     write(tmp_path, "c.parquet", [2**60 + 1])
     with pytest.raises(UserError, match=r"id has long integers in some files .* and floats in others"):
         read(tmp_path)
+
+
+def read_csvs(folder, *texts, optional=()):
+    (folder / "log").mkdir(exist_ok=True)
+    for number, text in enumerate(texts):
+        (folder / f"log/{number}.csv").write_text(text)
+    with open_database(folder) as database:
+        LogFile(folder / "log").load(database, "log", ["ts", "id", "tag"], Options(optional=optional))
+        good = database.sql("SELECT origin, f1, f2 FROM log WHERE problem IS NULL ORDER BY origin").fetchall()
+        return good, len(database.sql("FROM log WHERE problem IS NOT NULL"))
+
+
+@pytest.mark.parametrize(
+    "other", ["ts,id,tag\n2,b,y\n", "Tag,more,TS,id\ny,0,2,b\n", "ts;id;tag\n2;b;y\n", "Tuesday\nts,id,tag\n2,b,y\n"]
+)
+def test_each_csv_is_read_by_its_own_header(tmp_path, other):
+    first = "ts,id,tag\n1,a,x\n1,a,cell,too many\n"
+    assert read_csvs(tmp_path, first, other, first) == ([(1, "a", "x"), (2, "b", "y"), (3, "a", "x")], 2)
+
+
+def test_a_column_that_comes_and_goes(tmp_path):
+    texts = "ts,id\n1,a\n", "ts,id,tag\n2,b,y\n", "ts,id\n3,c\n"
+    assert read_csvs(tmp_path, *texts, optional=["tag"]) == ([(1, "a", None), (2, "b", "y"), (3, "c", None)], 0)
+    with pytest.raises(UserError, match=r"0\.csv has no column 'tag', which other files have"):
+        read_csvs(tmp_path, *texts)
+
+
+@pytest.mark.parametrize(("other", "field"), [("ts,sku,tag\n2,b,y\n", "id"), ("2,b,y\n3,c,z\n", "ts")])
+def test_a_csv_with_a_renamed_column_or_no_header_is_named(tmp_path, other, field):
+    with pytest.raises(UserError, match=rf"1\.csv has no column '{field}'"):
+        read_csvs(tmp_path, "ts,id,tag\n1,a,x\n", other)

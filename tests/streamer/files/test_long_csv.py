@@ -7,7 +7,8 @@ import random
 import pytest
 
 from streamer.errors import UserError
-from streamer.files.log_file import LogFile, Options, open_database
+from streamer.files.log_file import LogFile, open_database
+from streamer.files.options import Options
 
 pytestmark = pytest.mark.parametrize("rows_before", [5, 30_000])
 
