@@ -6,12 +6,11 @@ from itertools import groupby
 from pathlib import Path
 
 import duckdb
-import pyarrow as pa
 
 from streamer.decoding import sql
 from streamer.decoding.probation import SAMPLE_EVENTS
 from streamer.errors import UserError
-from streamer.files.paths import Paths
+from streamer.files.paths import Paths, head_of
 
 # Options of read_csv. The first keeps unreadable lines for `add_bad_rows`, and the second reads whole lines.
 KEEP_BAD_ROWS = "store_rejects = true, rejects_table = 'bad_rows', rejects_scan = 'bad_scans'"
@@ -23,7 +22,6 @@ IRREGULAR = "it is no regular CSV; its lines must all end alike (LF or CRLF), an
 _SEPARATORS = ",;|\t"
 _TITLE_CELLS = 2  # at most
 _HEAD_BYTES = 256 << 10
-_CODECS = {".gz": "gzip", ".zst": "zstd"}
 
 
 def loose(name: str) -> str:
@@ -33,8 +31,7 @@ def loose(name: str) -> str:
 
 def header_of(path: Path, fields: Sequence[str] = ()) -> tuple[int, str]:
     """The first line that names the most fields, or else that is no title, and how many lines come before it."""
-    with pa.input_stream(path, _CODECS.get(path.suffix.lower())) as file:
-        lines = file.read(_HEAD_BYTES).splitlines()[:20] or [b""]
+    lines = head_of(path, _HEAD_BYTES).splitlines()[:20]
     cells = [_cells(line.decode("utf-8-sig", "replace")) for line in lines]
     ranks = [(len({*line}.intersection(map(loose, fields))), len(line) > _TITLE_CELLS) for line in cells]
     title_rows = ranks.index(max(ranks))
@@ -51,8 +48,12 @@ def by_header(paths: Paths, fields: Sequence[str]) -> list[Paths]:
 
 def _cells(line: str) -> list[str]:
     """Up to the last filled one. A spreadsheet pads a title at its end, and pandas leaves a header's start empty."""
-    unquoted = re.sub(r'"[^"]*"', lambda cell: re.sub(f"[{_SEPARATORS}]", "", cell[0][1:-1]), line)
-    return [loose(cell) for cell in re.split(f"[{_SEPARATORS}]", unquoted.rstrip(f"{_SEPARATORS} "))]
+    return [loose(cell) for cell in re.split(f"[{_SEPARATORS}]", _unquoted(line).rstrip(f"{_SEPARATORS} "))]
+
+
+def _unquoted(line: str) -> str:
+    """Only the separators between cells are left."""
+    return re.sub(r'"[^"]*"', lambda cell: re.sub(f"[{_SEPARATORS}]", "", cell[0][1:-1]), line)
 
 
 class Csv:
@@ -61,14 +62,18 @@ class Csv:
     def __init__(
         self, cursor: duckdb.DuckDBPyConnection, paths: Paths, fields: Sequence[str], columns: Sequence[str]
     ) -> None:
+        hint = ""
         if columns:
             header = f"header = false, names = [{', '.join(map(sql.literal, columns))}]"
         else:
-            header = f"header = true, skip = {header_of(paths.files[0], fields)[0]}"
+            title_rows, line = header_of(paths.files[0], fields)
+            header = f"header = true, skip = {title_rows}"
+            if len(separators := set(_SEPARATORS).intersection(_unquoted(line))) == 1:
+                hint = f", delim = '{separators.pop()}'"  # lists in the cells can mislead DuckDB
         # strict_mode = false would take mixed line ends, but also drop a row's extra cells and so shift its values.
         dialect = f"{header}, all_varchar = true, comment = ''"
-        sniffed = f"SELECT Delimiter, Quote, Escape FROM sniff_csv({paths.first}, {dialect}, ignore_errors = true)"
-        [(separator, quote, escape)] = cursor.sql(sniffed).fetchall()
+        sniffed = cursor.sql(f"FROM sniff_csv({paths.first}, {dialect}{hint}, ignore_errors = true)")
+        [(separator, quote, escape)] = sniffed.select("Delimiter, Quote, Escape").fetchall()
         # DuckDB goes by the first rows, but the first cell that needs quotes may come later. Tabs need none.
         quote = '"' if separator != "\t" or quote == '"' else ""
         escape = escape if quote and escape == "\\" else quote

@@ -3,10 +3,12 @@
 import glob
 import os
 import re
+from codecs import BOM_UTF8
 from collections.abc import Sequence
 from pathlib import Path
 
 import duckdb
+import pyarrow as pa
 
 from streamer.decoding import sql
 from streamer.errors import UserError
@@ -17,6 +19,8 @@ _FORMATS = {
     **dict.fromkeys(["jsonl", "ndjson"], "lines"),
     "json": "json",
 }
+_CODECS = {".gz": "gzip", ".zst": "zstd"}
+_BLANKS = b"", b"\n", b"\r\n", b'""\n', b'""\r\n'  # as pandas writes a table without columns
 _HIDDEN = ".", "_"  # as are checkpoints, markers and unfinished parts
 
 
@@ -48,7 +52,7 @@ class Paths:
             )
         for broken in (path for path in found if not path.exists()):
             raise UserError(f"{broken} is a link to nothing")
-        if not (filled := [path for path in found if path.stat().st_size]):
+        if not (filled := [path for path in found if not _is_blank(path)]):
             raise UserError(f"{location} is empty")
         return cls(filled)
 
@@ -59,6 +63,21 @@ class Paths:
             return own
         columns = map(str.lower, cursor.sql(f"FROM {reader}({own})").columns)
         return f"{self.all}, {options}" if self._folder_fields.isdisjoint(columns) else own
+
+
+def head_of(path: Path, size: int) -> bytes:
+    """A file's first bytes, unpacked."""
+    try:
+        with pa.input_stream(path, _CODECS.get(path.suffix.lower())) as file:
+            return file.read(size)
+    except OSError as error:
+        raise UserError(f"cannot read {path}: {error}") from error
+
+
+def _is_blank(path: Path) -> bool:
+    if not path.stat().st_size:
+        return True
+    return _format_of(path) == "csv" and head_of(path, 16).removeprefix(BOM_UTF8) in _BLANKS
 
 
 def _matching(pattern: str) -> list[Path]:

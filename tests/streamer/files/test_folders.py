@@ -127,3 +127,8 @@ def test_a_column_that_comes_and_goes(tmp_path):
 def test_a_csv_with_a_renamed_column_or_no_header_is_named(tmp_path, other, field):
     with pytest.raises(UserError, match=rf"1\.csv has no column '{field}'"):
         read_csvs(tmp_path, "ts,id,tag\n1,a,x\n", other)
+
+
+@pytest.mark.parametrize("blank", ["", "\n", '""\n', "\ufeff\r\n", "ts,id,tag\n"])
+def test_the_export_of_a_day_without_events(tmp_path, blank):
+    assert read_csvs(tmp_path, blank, "ts,id,tag\n1,a,x\n", blank) == ([(1, "a", "x")], 0)

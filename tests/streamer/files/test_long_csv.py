@@ -37,6 +37,11 @@ def test_what_the_csv_module_writes_comes_back(tmp_path, rows_before, seed):
     assert values(tmp_path, text.getvalue()) == cells
 
 
+def test_cells_that_look_like_another_dialect(tmp_path, rows_before):
+    cells = ["x"] * rows_before + ["ba,','", "a'", ",'a,b'"]
+    assert values(tmp_path, "ts;value\n" + "".join(f"1;{cell}\n" for cell in cells)) == cells
+
+
 def test_the_first_decimal_comma(tmp_path, rows_before):
     text = "ts;value\n" + "1;7\n" * rows_before + "2;1.234,5\n"
     assert values(tmp_path, text, numeric=["value"]) == ["7"] * rows_before + ["1234.5"]
