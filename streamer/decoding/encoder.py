@@ -130,8 +130,8 @@ def _numbers(name: str, values: pa.Array, problems: Problems) -> np.ndarray:
     """A float64 copy, with NaN for what is missing: one type, so that the kernel compiles once."""
     if values.type in _FLOATS:
         return values.to_numpy(zero_copy_only=False).astype(np.float64)
-    if pa.types.is_temporal(values.type):
-        values = values.cast(pa.timestamp("s"), safe=False).cast(pa.int64())
+    if pa.types.is_timestamp(values.type) or pa.types.is_date(values.type):
+        raise UserError(f"feature {name!r} is a date, and years of dates would look alike as numbers; log an age")
     try:
         return values.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False, writable=True)
     except pa.ArrowInvalid:
@@ -139,9 +139,7 @@ def _numbers(name: str, values: pa.Array, problems: Problems) -> np.ndarray:
         read = sql.query(
             f"""SELECT number, number IS NULL AND lower(trim(text)) NOT IN {_NO_NUMBER} AS bad FROM (
                 SELECT text, CASE lower(text) WHEN 'true' THEN 1 WHEN 'false' THEN 0
-                    ELSE coalesce(
-                        TRY_CAST(if(regexp_full_match(text, '{_GROUPED}'), replace(text, ',', ''), text) AS DOUBLE),
-                        {sql.iso_ms("text")} // 1000)
+                    ELSE TRY_CAST(if(regexp_full_match(text, '{_GROUPED}'), replace(text, ',', ''), text) AS DOUBLE)
                 END AS number FROM input)""",
             text=values,
         )

@@ -34,7 +34,7 @@ def identifier(name: str) -> str:
 def time_ms(column: str, kind: str, time_format: str | None) -> str:
     """Epoch milliseconds from a column of DuckDB type `kind`, or NULL."""
     if kind.startswith(("TIMESTAMP", "DATE")):
-        ms = _floor_ms(f"{column}::TIMESTAMPTZ")  # it takes no nanoseconds with a zone, which pandas writes
+        ms = _floor_ms(f"{column}::TIMESTAMPTZ")  # epoch_us takes no zoned nanoseconds, which pandas writes
     elif time_format and time_format not in _MICROSECONDS:
         ms = _floor_ms(f"try_strptime(trim({column}::VARCHAR), {literal(time_format)})")
     else:
@@ -46,14 +46,10 @@ def time_ms(column: str, kind: str, time_format: str | None) -> str:
         )  # fmt: skip
         ms = f"TRY_CAST(floor(round({number} * {scale}) / 1000) AS BIGINT)"
         if kind == "VARCHAR":
-            ms = f"coalesce({ms}, {iso_ms(column)})"
+            year_first = rf"regexp_matches({column}, '^\s*\d{{4}}[-/]\d')"
+            written = _floor_ms(f"TRY_CAST({column} AS TIMESTAMPTZ)")
+            ms = f"coalesce({ms}, CASE WHEN {year_first} THEN {written} END)"
     return ms
-
-
-def iso_ms(text: str) -> str:
-    """Epoch milliseconds from text that begins with the year, or NULL."""
-    year_first = rf"regexp_matches({text}, '^\s*\d{{4}}[-/]\d')"
-    return f"CASE WHEN {year_first} THEN {_floor_ms(f'TRY_CAST({text} AS TIMESTAMPTZ)')} END"
 
 
 def _floor_ms(timestamp: str) -> str:

@@ -118,8 +118,10 @@ def test_odd_numbers_and_empty_lists_are_read():
 
 @pytest.mark.parametrize("kind", ["numeric", "scaled"])
 @pytest.mark.parametrize("value", [date(2024, 5, 1), datetime(2024, 5, 1, 12, 30, tzinfo=UTC)])
-def test_a_date_is_the_same_number_typed_or_as_text(kind, value):
-    assert encoded(kind, [value, None]) == encoded(kind, [value.isoformat(), None])
+def test_a_date_is_no_number_typed_or_as_text(kind, value):
+    with pytest.raises(UserError, match=r"'feature' is a date.*log an age"):
+        encoded(kind, [value, None])
+    assert encoded(kind, [value.isoformat(), None])[2] == {0: f"feature is not a number: '{value.isoformat()}'"}
 
 
 @pytest.mark.parametrize("kind", ["categorical", "numeric", "scaled", "multi"])
