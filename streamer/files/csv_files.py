@@ -33,7 +33,8 @@ def header_of(path: Path, fields: Sequence[str] = ()) -> tuple[int, str]:
     """The first line that names the most fields, or else that is no title, and how many lines come before it."""
     lines = head_of(path, _HEAD_BYTES).splitlines()[:20]
     cells = [_cells(line.decode("utf-8-sig", "replace")) for line in lines]
-    ranks = [(len({*line}.intersection(map(loose, fields))), len(line) > _TITLE_CELLS) for line in cells]
+    wanted = set(map(loose, fields))
+    ranks = [(len(wanted.intersection(line)), len(line) > _TITLE_CELLS) for line in cells]
     title_rows = ranks.index(max(ranks))
     try:
         return title_rows, [line.decode("utf-8-sig") for line in lines[: title_rows + 1]][-1]
