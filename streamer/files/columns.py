@@ -8,19 +8,13 @@ import duckdb
 
 from streamer.decoding import sql
 from streamer.errors import UserError
-from streamer.files.csv_files import Csv, add_bad_rows, by_header, header_of, loose
+from streamer.files.csv_files import Csv, add_bad_rows, by_header, loose
 from streamer.files.options import Options
 from streamer.files.paths import Paths
 
 
 def parquet_names(database: duckdb.DuckDBPyConnection, paths: Paths) -> list[str]:
     return list(_columns(database.sql(f"FROM {_parquet(database, paths)}")))
-
-
-def csv_names(database: duckdb.DuckDBPyConnection, paths: Paths) -> list[str]:
-    """Those of the first file."""
-    options = f"skip = {header_of(paths.files[0])[0]}, ignore_errors = true"
-    return database.sql(f"FROM read_csv({Paths(paths.files[:1]).arguments(database, 'read_csv', options)})").columns
 
 
 def load_parquet(

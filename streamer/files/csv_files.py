@@ -47,6 +47,19 @@ def by_header(paths: Paths, fields: Sequence[str]) -> list[Paths]:
     return [Paths(list(run)) for _, run in groupby(paths.files, lambda path: header_of(path, fields))]
 
 
+def csv_names(database: duckdb.DuckDBPyConnection, paths: Paths) -> list[str]:
+    """Those of the first file. Unlike `Csv`, it lets DuckDB find that there is no header."""
+    title_rows, line = header_of(paths.files[0])
+    options = f"skip = {title_rows}{_separator_hint(line)}, ignore_errors = true"
+    return database.sql(f"FROM read_csv({Paths(paths.files[:1]).arguments(database, 'read_csv', options)})").columns
+
+
+def _separator_hint(header: str) -> str:
+    """Lists in the cells can mislead DuckDB, so a header with one kind of separator decides."""
+    separators = set(_SEPARATORS).intersection(_unquoted(header))
+    return f", delim = '{separators.pop()}'" if len(separators) == 1 else ""
+
+
 def _cells(line: str) -> list[str]:
     """Up to the last filled one. A spreadsheet pads a title at its end, and pandas leaves a header's start empty."""
     return [loose(cell) for cell in re.split(f"[{_SEPARATORS}]", _unquoted(line).rstrip(f"{_SEPARATORS} "))]
@@ -68,9 +81,7 @@ class Csv:
             header = f"header = false, names = [{', '.join(map(sql.literal, columns))}]"
         else:
             title_rows, line = header_of(paths.files[0], fields)
-            header = f"header = true, skip = {title_rows}"
-            if len(separators := set(_SEPARATORS).intersection(_unquoted(line))) == 1:
-                hint = f", delim = '{separators.pop()}'"  # lists in the cells can mislead DuckDB
+            header, hint = f"header = true, skip = {title_rows}", _separator_hint(line)
         # strict_mode = false would take mixed line ends, but also drop a row's extra cells and so shift its values.
         dialect = f"{header}, all_varchar = true, comment = ''"
         sniffed = cursor.sql(f"FROM sniff_csv({paths.first}, {dialect}{hint}, ignore_errors = true)")

@@ -13,8 +13,8 @@ from streamer.decoding import sql
 from streamer.decoding.messages import field_names, parse_messages
 from streamer.decoding.probation import SAMPLE_EVENTS, missing_field
 from streamer.errors import UserError
-from streamer.files.columns import csv_names, load_csv, load_parquet, parquet_names
-from streamer.files.csv_files import AS_LINES, IRREGULAR, KEEP_BAD_ROWS, add_bad_rows
+from streamer.files.columns import load_csv, load_parquet, parquet_names
+from streamer.files.csv_files import AS_LINES, IRREGULAR, KEEP_BAD_ROWS, add_bad_rows, csv_names
 from streamer.files.options import Options
 from streamer.files.paths import Paths
 

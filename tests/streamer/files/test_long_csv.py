@@ -42,6 +42,13 @@ def test_cells_that_look_like_another_dialect(tmp_path, rows_before):
     assert values(tmp_path, "ts;value\n" + "".join(f"1;{cell}\n" for cell in cells)) == cells
 
 
+def test_such_cells_change_no_name(tmp_path, rows_before):
+    cells = ["x"] * rows_before + ["ba,','", "a'", ",'a,b'"]
+    (tmp_path / "log.csv").write_text("ts;user;value\n" + "".join(f"1;2;{cell}\n" for cell in cells))
+    with open_database(tmp_path) as database:
+        assert LogFile(tmp_path / "log.csv").field_names(database) == ["ts", "user", "value"]
+
+
 def test_the_first_decimal_comma(tmp_path, rows_before):
     text = "ts;value\n" + "1;7\n" * rows_before + "2;1.234,5\n"
     assert values(tmp_path, text, numeric=["value"]) == ["7"] * rows_before + ["1234.5"]
