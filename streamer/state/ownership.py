@@ -64,14 +64,7 @@ class _Lease:
     def _acquire(self) -> None:
         epochs = self._store.numbers("owner", ".json")
         last = epochs[-1] if epochs else 0
-        beat = self._store.read_json(_name(last))
-        if beat is not None:
-            log.info("waiting up to %.0f s to see whether the store's last owner is alive", LEASE_S)
-            deadline = time.monotonic() + LEASE_S
-            while time.monotonic() < deadline and (latest := self._store.read_json(_name(last))) is not None:
-                if latest != beat:
-                    raise _taken(self._store)
-                time.sleep(HEARTBEAT_S / 4)
+        self._outwait(last)
         self._epoch = last + 1
         try:
             self._store.create_exclusively(_name(self._epoch), b'"starting"')
@@ -80,6 +73,21 @@ class _Lease:
         self._check()
         for epoch in epochs[:-1]:
             self._store.delete(_name(epoch))
+
+    def _outwait(self, epoch: int) -> None:
+        """Returns once that owner has left, or has been silent for a whole lease."""
+        beat = self._store.read_json(_name(epoch))
+        if beat is None:
+            return
+        log.info("waiting up to %.0f s to see whether the store's last owner is alive", LEASE_S)
+        pause_s = HEARTBEAT_S / 4
+        for _ in range(round(LEASE_S / pause_s)):  # by a deadline, one slow read of ours would pass for its silence
+            time.sleep(pause_s)
+            latest = self._store.read_json(_name(epoch))
+            if latest is None:
+                return
+            if latest != beat:
+                raise _taken(self._store)
 
     def _beat(self, stop: threading.Event) -> None:
         while not stop.wait(HEARTBEAT_S):

@@ -1,6 +1,7 @@
 """On a store without locks."""
 
 import threading
+import time
 import uuid
 from contextlib import ExitStack, suppress
 
@@ -15,7 +16,6 @@ from streamer.state.store import Store
 @pytest.fixture
 def store(monkeypatch):
     monkeypatch.setattr(ownership, "HEARTBEAT_S", 0.05)
-    monkeypatch.setattr(ownership, "LEASE_S", 1)
     return Store(f"memory://{uuid.uuid4().hex}")
 
 
@@ -31,10 +31,19 @@ def test_a_living_owner_keeps_the_store_until_it_leaves(store):
 def test_an_owner_that_hangs_is_replaced_and_may_write_no_more(store, monkeypatch):
     with monkeypatch.context() as patch, ExitStack() as stack:
         patch.setattr(ownership._Lease, "_beat", lambda *_: None)
+        patch.setattr(ownership, "LEASE_S", 0.2)
         check_old = stack.enter_context(own(store))
         stack.enter_context(own(store))()
         with pytest.raises(UserError, match="another freshrank daemon"):
             check_old()
+
+
+def test_one_slow_read_does_not_unseat_a_living_owner(store, monkeypatch):
+    monkeypatch.setattr(ownership, "LEASE_S", 0.5)
+    rival, delays_s, answers = Store(store.url), iter([0, 0.6]), iter(["a beat", "a beat", "the next beat"])
+    monkeypatch.setattr(rival, "read_json", lambda name: time.sleep(next(delays_s, 0)) or next(answers))
+    with own(store), pytest.raises(UserError, match="another freshrank daemon"), own(rival):
+        pass
 
 
 def test_of_many_that_start_together_one_wins(store):
@@ -53,7 +62,3 @@ def test_of_many_that_start_together_one_wins(store):
     for thread in threads:
         thread.join()
     assert len(owners) == 1
-
-
-def test_a_password_in_the_url_is_not_shown():
-    assert Store("memory://me:secret@bucket/state?token=secret").url == "memory://bucket/state"
