@@ -45,7 +45,8 @@ def without_credentials(url: str) -> str:
     if "://" not in url:
         return url
     _known.update(re.findall(r"://[^/:]*:([^/]*)@", url), url.split("?", 1)[1:])
-    return re.sub(r"(?<=://)[^/]*@", "", url).partition("?")[0]
+    names_a_container = re.match(r"(az|abfss?)://[a-z0-9-]+@", url)  # Azure's container@account
+    return (url if names_a_container else re.sub(r"(?<=://)[^/]*@", "", url)).partition("?")[0]
 
 
 def hide(text: str) -> str:

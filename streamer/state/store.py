@@ -1,4 +1,4 @@
-"""Where snapshots and versions live: a folder or an fsspec URL. A file appears whole or not at all."""
+"""Where snapshots and versions live: a folder or an object store. A file appears whole or not at all."""
 
 import errno
 import json
@@ -11,12 +11,12 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Self
 
-import fsspec
 from fsspec.implementations.local import LocalFileSystem
 
 from streamer.config.settings import Config
 from streamer.errors import UnavailableError, UserError
-from streamer.secret import reveal, without_credentials
+from streamer.secret import without_credentials
+from streamer.state.file_systems import file_system_of
 
 _PARTIAL = ".partial"
 
@@ -27,7 +27,7 @@ class Store:
     def __init__(self, url: str, options: Mapping[str, Any] = {}) -> None:
         self.url = without_credentials(url)  # for logs and manifests
         try:
-            self._files, self._root = fsspec.url_to_fs(url, use_listings_cache=False, **_typed(options))
+            self._files, self._root = file_system_of(url, options)
         except (ImportError, TypeError, ValueError) as error:
             raise UserError(f"state: cannot use {self.url}: {error}") from error
         self.folder = Path(self._root) if isinstance(self._files, LocalFileSystem) else None
@@ -122,15 +122,6 @@ class Store:
         """Those that a killed writer left. Only the store's one writer may call this."""
         if self.folder:
             shutil.rmtree(self.folder / _PARTIAL, ignore_errors=True)
-
-
-def _typed(option: Any) -> Any:
-    """A config's values are text, and the text "false" would count as true."""
-    if isinstance(option, Mapping):
-        return {key: _typed(value) for key, value in option.items()}
-    if isinstance(option, str) and re.fullmatch(r"true|false|(0|[1-9][0-9]*)(\.[0-9]+)?", option.lower()):
-        return json.loads(option.lower())
-    return reveal(option)
 
 
 def _sync(path: Path) -> None:
