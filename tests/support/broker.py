@@ -1,13 +1,14 @@
 """A Kafka broker for tests and benchmarks: the first kind that can run here."""
 
 import os
+import random
 import re
 import shutil
 import socket
 import subprocess
 import tempfile
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from kafka import KafkaAdminClient
@@ -23,11 +24,16 @@ POM = f"""<project><modelVersion>4.0.0</modelVersion>
 <groupId>org.apache.kafka</groupId><artifactId>kafka_2.13</artifactId><version>{KAFKA_VERSION}</version>
 </dependency></dependencies></project>"""
 
+# Below the ports that the kernel hands out, or any connection could take one before its server has started.
+_UNUSED_PORTS = iter(random.SystemRandom().sample(range(12_000, 32_000), 20_000))
+
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    for port in _UNUSED_PORTS:
+        with socket.socket() as probe, suppress(OSError):
+            probe.bind(("127.0.0.1", port))
+            return port
+    raise OSError("no port is free")
 
 
 def server_settings(listen, advertise, controller_port):
