@@ -32,9 +32,12 @@ def loose(name: str) -> str:
 def header_of(path: Path, fields: Sequence[str] = ()) -> tuple[int, str]:
     """The first line that names the most fields, or else that is no title, and how many lines come before it."""
     lines = head_of(path, _HEAD_BYTES).splitlines()[:20]
-    cells = [_cells(line.decode("utf-8-sig", "replace")) for line in lines]
+    texts = [line.decode("utf-8-sig", "replace") for line in lines]
     wanted = set(map(loose, fields))
-    ranks = [(len(wanted.intersection(line)), len(line) > _TITLE_CELLS) for line in cells]
+    ranks = [
+        (len(wanted.intersection(cells)), len(cells) > _TITLE_CELLS or _heads_two_columns(texts[number:]))
+        for number, cells in enumerate(map(_cells, texts))
+    ]
     title_rows = ranks.index(max(ranks))
     try:
         return title_rows, [line.decode("utf-8-sig") for line in lines[: title_rows + 1]][-1]
@@ -58,6 +61,18 @@ def _separator_hint(header: str) -> str:
     """Lists in the cells can mislead DuckDB, so a header with one kind of separator decides."""
     separators = set(_SEPARATORS).intersection(_unquoted(header))
     return f", delim = '{separators.pop()}'" if len(separators) == 1 else ""
+
+
+def _heads_two_columns(lines: Sequence[str]) -> bool:
+    """A title can have two cells too, but then the lines below it split otherwise."""
+    first, *below = map(_unquoted, lines)
+    if len(_cells(first)) != 2:
+        return False
+    separator = next(character for character in first if character in _SEPARATORS)
+    if any(separator not in line and len(_cells(line)) > _TITLE_CELLS for line in below):
+        return False  # a header with another separator, whose rows may each have a decimal comma
+    alike = [line.count(separator) == 1 for line in below if line.strip()]
+    return sum(alike) > len(alike) / 2
 
 
 def _cells(line: str) -> list[str]:

@@ -143,3 +143,15 @@ def test_day_and_month_are_not_guessed(project):
 def test_logs_with_nothing_in_common_get_a_message(project):
     with pytest.raises(SystemExit, match=r"no field leads from a click to an impression.*--set join\.key"):
         init(project, IMPRESSIONS, shop_logs(minutes=2, start_ms=1_600_000_000_000)[1])
+
+
+@pytest.mark.parametrize("above", ["", "Clicks in November\n\n"])
+@pytest.mark.parametrize("joint", ["|", ";"])
+def test_a_header_of_two_columns_is_no_title(project, tmp_path, joint, above):
+    keys = pc.binary_join_element_wise(IMPRESSIONS["impression_id"], "1", joint)
+    rows = "".join(f"{click['impression_id']}{joint}1,{click['ts']}\n" for click in CLICKS.to_pylist())
+    (tmp_path / "clicks.csv").write_text(f"{above}impression_id,ts\n{rows}")
+    impressions = IMPRESSIONS.drop_columns("impression_id").append_column("impression_id", keys)
+    settings, counts = init(project, impressions, tmp_path / "clicks.csv")
+    assert settings["join"]["key"] == ["impression_id"]
+    assert counts["positives"] >= 0.99 * len(CLICKS)
