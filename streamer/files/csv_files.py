@@ -64,15 +64,13 @@ def _separator_hint(header: str) -> str:
 
 
 def _heads_two_columns(lines: Sequence[str]) -> bool:
-    """A title can have two cells too, but then the lines below it split otherwise."""
-    first, *below = map(_unquoted, lines)
+    """A title can have two cells too, but then a wider line lies below it. A "|" in a value makes none wider."""
+    first, *below = (_unquoted(line).rstrip(f"{_SEPARATORS} ") for line in lines)
     if len(_cells(first)) != 2:
         return False
     separator = next(character for character in first if character in _SEPARATORS)
-    if any(separator not in line and len(_cells(line)) > _TITLE_CELLS for line in below):
-        return False  # a header with another separator, whose rows may each have a decimal comma
-    alike = [line.count(separator) == 1 for line in below if line.strip()]
-    return sum(alike) > len(alike) / 2
+    widths = [len(line.split(separator) if separator in line else _cells(line)) for line in below]
+    return max(widths, default=0) == 2
 
 
 def _cells(line: str) -> list[str]:

@@ -146,11 +146,11 @@ def test_logs_with_nothing_in_common_get_a_message(project):
 
 
 @pytest.mark.parametrize("above", ["", "Clicks in November\n\n"])
-@pytest.mark.parametrize("joint", ["|", ";"])
-def test_a_header_of_two_columns_is_no_title(project, tmp_path, joint, above):
+@pytest.mark.parametrize(("joint", "end"), [("|", "\n"), (";", "\n"), ("|", ",\n")])
+def test_a_header_of_two_columns_is_no_title(project, tmp_path, joint, end, above):
     keys = pc.binary_join_element_wise(IMPRESSIONS["impression_id"], "1", joint)
-    rows = "".join(f"{click['impression_id']}{joint}1,{click['ts']}\n" for click in CLICKS.to_pylist())
-    (tmp_path / "clicks.csv").write_text(f"{above}impression_id,ts\n{rows}")
+    rows = "".join(f"{click['impression_id']}{joint}1,{click['ts']}{end}" for click in CLICKS.to_pylist())
+    (tmp_path / "clicks.csv").write_text(f"{above}impression_id,ts{end}{rows}")
     impressions = IMPRESSIONS.drop_columns("impression_id").append_column("impression_id", keys)
     settings, counts = init(project, impressions, tmp_path / "clicks.csv")
     assert settings["join"]["key"] == ["impression_id"]
