@@ -32,7 +32,7 @@ def loose(name: str) -> str:
 def header_of(path: Path, fields: Sequence[str] = ()) -> tuple[int, str]:
     """The first line that names the most fields, or else that is no title, and how many lines come before it."""
     lines = head_of(path, _HEAD_BYTES).splitlines()[:20]
-    texts = [line.decode("utf-8-sig", "replace") for line in lines]
+    texts = [_bare(line.decode("utf-8-sig", "replace")) for line in lines]
     wanted = set(map(loose, fields))
     ranks = [
         (len(wanted.intersection(cells)), len(cells) > _TITLE_CELLS or _heads_two_columns(texts[number:]))
@@ -63,9 +63,9 @@ def _separator_hint(header: str) -> str:
     return f", delim = '{separators.pop()}'" if len(separators) == 1 else ""
 
 
-def _heads_two_columns(lines: Sequence[str]) -> bool:
+def _heads_two_columns(bare_lines: Sequence[str]) -> bool:
     """A title can have two cells too, but then a wider line lies below it. A "|" in a value makes none wider."""
-    first, *below = (_unquoted(line).rstrip(f"{_SEPARATORS} ") for line in lines)
+    first, *below = bare_lines
     if len(_cells(first)) != 2:
         return False
     separator = next(character for character in first if character in _SEPARATORS)
@@ -73,9 +73,13 @@ def _heads_two_columns(lines: Sequence[str]) -> bool:
     return max(widths, default=0) == 2
 
 
-def _cells(line: str) -> list[str]:
-    """Up to the last filled one. A spreadsheet pads a title at its end, and pandas leaves a header's start empty."""
-    return [loose(cell) for cell in re.split(f"[{_SEPARATORS}]", _unquoted(line).rstrip(f"{_SEPARATORS} "))]
+def _cells(bare_line: str) -> list[str]:
+    return [loose(cell) for cell in re.split(f"[{_SEPARATORS}]", bare_line)]
+
+
+def _bare(line: str) -> str:
+    """Up to the last filled cell. A spreadsheet pads a title at its end, and pandas leaves a header's start empty."""
+    return _unquoted(line).rstrip(f"{_SEPARATORS} ")
 
 
 def _unquoted(line: str) -> str:

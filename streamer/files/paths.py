@@ -106,4 +106,5 @@ def _counting(path: Path) -> list[str]:
 
 
 def _format_of(path: Path) -> str | None:
-    return _FORMATS.get(re.sub(r"\.(gz|zst)$", "", path.name.lower()).rpartition(".")[2])
+    name = path.stem if path.suffix.lower() in _CODECS else path.name
+    return _FORMATS.get(name.lower().rpartition(".")[2])
